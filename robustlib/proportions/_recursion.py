@@ -23,7 +23,10 @@ def all_orders(probs: Tensor, sizes: Integers, order: int) -> list[Tensor]:
             "Use float64, or method='split'."
         )
     degrees = range(1, order + 1)
-    links = {d: _states.join_table(classes, d - 1, 1, probs.device) for d in degrees}
+    links = {
+        d: _states.join_table(classes, d - 1, 1, probs.device).flatten()
+        for d in degrees
+    }
     totals = [probs.new_ones(bags, 1)]
     totals += [probs.new_zeros(bags, state_count(classes, d)) for d in degrees]
     for seen, member in enumerate(probs.unbind(1), 1):

@@ -6,15 +6,16 @@ Y_j = E_b(L_{j+1}..L_m) for a + b = s. Polynomials are held as [states, bags, me
 """
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from robustlib._core.devices import to_device
 from robustlib.proportions import _states
-from robustlib.proportions._join import Join, JoinThree
+from robustlib.proportions._join import Join, TimesForm
 from robustlib.proportions._states import Integers, state_count
+from robustlib.proportions._triples import Triples
 
 _LONGEST_TRIANGLE = 256
+_MANY_CLASSES = 24
 
 
 def all_orders(probs: Tensor, sizes: Integers, order: int) -> list[Tensor]:
@@ -31,14 +32,16 @@ def top_order(probs: Tensor, sizes: Integers, order: int) -> Tensor:
     classes = probs.shape[2]
     if order == 1:
         return probs.sum(1).T / to_device(sizes.astype(float), probs)
+    if _by_triples(classes, order):
+        share = (sizes * (sizes - 1.0) * (sizes - 2.0)) ** (-1 / 3)
+        return Triples.apply(probs * to_device(share, probs)[:, None, None])
     # Each factor takes its share of 1 / C(m, s), which alone could overflow float32.
     steps = np.arange(order)
     share = np.exp(np.log((steps + 1) / (sizes[:, None] - steps)).mean(1))
     forms = (probs * to_device(share, probs)[:, None, None]).permute(2, 0, 1)
-    forms = forms.contiguous()
     masses = _elementary(forms, order)
     states = _states.degree_table(classes, order, probs.device, probs.dtype)
-    return masses.T.contiguous() / states.orderings
+    return masses / states.orderings
 
 
 def bytes_needed(bags: int, members: int, classes: int, order: int, width: int) -> int:
@@ -48,40 +51,37 @@ def bytes_needed(bags: int, members: int, classes: int, order: int, width: int) 
     pairs = state_count(classes, left) * state_count(classes, right)
     links = classes * state_count(classes + 1, order - 1)
     factors = classes * state_count(classes + 1, left - 1)
-    if order == 3:  # its own kernel holds one product of two forms at a time
-        factors = classes * (classes // 6 + 3)
+    if _by_triples(classes, order):
+        factors = classes * (classes // 3 + 3)
     tables = 16 * pairs + 64 * links + 32 * order * states
     return tables + width * bags * (12 * states + 6 * members * factors)
 
 
+def _by_triples(classes: int, order: int) -> bool:
+    return order == 3 and classes >= _MANY_CLASSES
+
+
 def _elementary(forms: Tensor, order: int) -> Tensor:
-    """The coefficients of E_s, as ``[bags, states]``."""
-    if order == 3:
-        before, after = (_sum_of_others(forms, later=side) for side in (False, True))
-        return JoinThree.apply(before, forms, after)
+    """The coefficients of E_s, as ``[states, bags]``."""
     classes, left, right = len(forms), order - order // 2, order // 2
-    x = y = forms
+    # The i-th of s chosen members has only m - s + 1 places. Counted from the first of
+    # those, a place can be no earlier than that of the factor before.
+    windows = forms.unfold(2, forms.shape[2] - order + 1, 1)
+    factors = windows.movedim(2, 0).contiguous().unbind()
+    x, y = factors[0], factors[-1]
     for degree in range(2, left + 1):
-        x = _times_form(_sum_of_others(x, later=False), forms, degree)
+        x = TimesForm.apply(_running_sum(x, later=False), factors[degree - 1], degree)
     for degree in range(2, right + 1):
-        y = _times_form(_sum_of_others(y, later=True), forms, degree)
-    y = _sum_of_others(y, later=True)
+        y = TimesForm.apply(_running_sum(y, later=True), factors[-degree], degree)
+    y = _running_sum(y, later=True)
     table = _states.join_table(classes, left, right, forms.device)
     return Join.apply(x, y, table, state_count(classes, order))
 
 
-def _sum_of_others(values: Tensor, *, later: bool) -> Tensor:
-    """For each member, the sum over the members before it, or after it."""
+def _running_sum(values: Tensor, *, later: bool) -> Tensor:
+    """For each place, the sum up to it, or from it on."""
     members = values.shape[-1]
     if members <= _LONGEST_TRIANGLE:
         ones = values.new_ones(members, members)
-        return values @ (ones.tril(-1) if later else ones.triu(1))
-    if later:
-        return _sum_of_others(values.flip(-1), later=False).flip(-1)
-    return torch.nn.functional.pad(values[..., :-1].cumsum(-1), (1, 0))
-
-
-def _times_form(values: Tensor, forms: Tensor, degree: int) -> Tensor:
-    collect = _states.collector(len(forms), degree, forms.device)
-    terms = values[:, None] * forms
-    return collect(terms.view(-1, forms[0].numel())).view(-1, *forms.shape[1:])
+        return values @ (ones.tril() if later else ones.triu())
+    return values.flip(-1).cumsum(-1).flip(-1) if later else values.cumsum(-1)

@@ -137,10 +137,17 @@ def degree_table(
 
 
 @cached_table
-def collector(classes: int, degree: int, device: torch.device) -> RowSums:
-    """Adds each pair (state k of one degree less, class c) into state k + e_c."""
-    table = sum_table(classes, degree - 1, 1).ravel()
-    return RowSums.of(table, np.arange(len(table)), device)
+def factor_table(classes: int, degree: int, device: torch.device) -> Tensor:
+    """``[ways, 2, states]``: each way to write a state as k + e_c, by k's rank and c.
+
+    A state with fewer ways is filled up with the class after the last.
+    """
+    states = list_states(classes, degree)
+    ranks = np.array([rank(np.delete(states, i, 1), classes) for i in range(degree)])
+    removed = np.where(repeats(states) == 1, states, classes).T
+    first = removed.argsort(0)[:classes]
+    ways = [np.take_along_axis(part, first, 0) for part in (ranks, removed)]
+    return constant(np.stack(ways, 1), device)
 
 
 @cached_table
@@ -152,7 +159,7 @@ def marginaliser(classes: int, degree: int, device: torch.device) -> RowSums:
 
 @cached_table
 def join_table(classes: int, left: int, right: int, device: torch.device) -> Tensor:
-    return constant(sum_table(classes, left, right).ravel(), device)
+    return constant(sum_table(classes, left, right), device)
 
 
 def constant(array: NDArray[Any], device: torch.device) -> Tensor:
