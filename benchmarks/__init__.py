@@ -2,5 +2,5 @@
 
 from pathlib import Path
 
-NAMES = ["matching", "proportions"]
+NAMES = ["matching", "transport", "proportions"]
 RECORDS = Path(__file__).parent / "results"

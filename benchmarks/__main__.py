@@ -32,7 +32,7 @@ def main(names: list[str]) -> None:
             for row in importlib.import_module(f"benchmarks.{name}").measure():
                 rows.append(row)
                 bar.update()
-        table = pd.DataFrame(rows).round(2)
+        table = pd.DataFrame(rows).round(3)
         print(table.to_string(index=False))
         machine = f"{describe(device())}, {processor()}"
         record = {

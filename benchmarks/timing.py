@@ -11,25 +11,26 @@ import torch
 
 from robustlib import lab
 
-_FEWEST_ROUNDS, _SECONDS, _TURN_MILLISECONDS = 12, 8.0, 300
+_ROUNDS = 12
 
 
-def milliseconds(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+def milliseconds(
+    calls: Mapping[str, Callable[[], object]], *, turn: float = 300
+) -> dict[str, float]:
     """Median times after one warm-up call each.
 
-    The calls take turns, so that a change in the machine's load hits them all.
+    The calls take turns of at least ``turn`` milliseconds, so that a change in the
+    machine's load hits them all.
     """
     times: dict[str, list[float]] = {name: [] for name in calls}
     for call in calls.values():
         _timed(call)
-    start, rounds = time.perf_counter(), 0
-    while rounds < _FEWEST_ROUNDS or time.perf_counter() - start < _SECONDS:
+    for _ in range(_ROUNDS):
         for name, call in calls.items():
             spent = 0.0
-            while spent < _TURN_MILLISECONDS:
+            while spent < turn:
                 times[name].append(_timed(call))
                 spent += times[name][-1]
-        rounds += 1
     return {name: statistics.median(values) for name, values in times.items()}
 
 

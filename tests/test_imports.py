@@ -4,9 +4,9 @@ import sys
 
 def test_the_methods_import_without_the_lab_or_its_extras():
     code = "from robustlib.matching import *; from robustlib.proportions import *;"
-    code += "import sys; print(*sys.modules)"
+    code += "from robustlib.transport import *; import sys; print(*sys.modules)"
     loaded = set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
-    extras = {"matplotlib", "pandas", "pooch", "sklearn"}
+    extras = {"matplotlib", "ot", "pandas", "pooch", "sklearn"}
     assert not loaded & {"robustlib.lab", "robustlib.proofs", *extras}

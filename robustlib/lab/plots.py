@@ -49,6 +49,18 @@ _STYLES = {
     "GeneralUPM-ABS": (GREEN, "2"),
     "LLP-GAN": (ORANGE, "^"),
     "MM+GAN": (GREEN, "D"),
+    "MSE": (GREY, "o"),
+    "WBM": (BLUE, "s"),
+    "RMSE": (ORANGE, "o"),
+    "root WBM": (SKY, "s"),
+    "relative MSE": (PURPLE, "o"),
+    "relative WBM": (GREEN, "s"),
+    "MAE": (BLACK, "*"),
+    "Huber": (RED, "d"),
+    "WDRL": (RED, "X"),
+    "CVaR": (ORANGE, "^"),
+    "chi-square": (PURPLE, "v"),
+    "GCDRO-style": (GREEN, "<"),
 }
 
 

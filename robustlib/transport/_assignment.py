@@ -1,0 +1,93 @@
+"""The assignment of vectors to vectors.
+
+Squared distances come from one matrix product, which in float32 loses the small
+differences between points that lie far from the origin. So an answer is kept only if
+it is clear of that rounding, and is otherwise found again on the host in float64.
+``None`` stands for the identity.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from torch import Tensor
+
+from robustlib._core.devices import to_host
+from robustlib._core.products import inner
+from robustlib.transport._inputs import Indices, members, require_room
+
+Matrix = NDArray[Any]
+_ROUNDINGS = 8  # of a long dot product, in units of eps times the two lengths
+_SMALL = 2**18  # multiplications; below this, launching kernels is the main cost
+_LARGE = 2**22  # above this a matrix product is far faster than differences
+
+
+def assign(f: Tensor, y: Tensor, p: int, groups: Tensor | None) -> Indices | None:
+    """The best order of the rows of ``y``; both are ``[batch, outputs]``."""
+    if groups is not None:
+        order, host_f, host_y = np.arange(len(f)), to_host(f), to_host(y)
+        for rows in members(groups, len(f)):
+            require_room(len(rows), f.device)
+            found = _in_float64(host_f[rows], host_y[rows], p)
+            order[rows] = rows if found is None else rows[found]
+        return order
+    require_room(len(f), f.device)
+    if p == 1 or len(f) * f.numel() <= _SMALL:
+        return _in_float64(to_host(f), to_host(y), p)
+    return _by_products(f, y)
+
+
+def _by_products(f: Tensor, y: Tensor) -> Indices | None:
+    lengths = torch.linalg.vector_norm(f, dim=1), torch.linalg.vector_norm(y, dim=1)
+    gains = to_host(inner(f[None], y[None])[0])
+    of_f, of_y = to_host(torch.stack(lengths))
+    # TF32 and bfloat16 products, if the caller has asked for them, round far more.
+    eps = torch.finfo(f.dtype).eps if _products_are_exact(f) else 2.0**-8
+    with np.errstate(over="ignore", invalid="ignore"):
+        slack = _ROUNDINGS * eps * of_f
+        costs = of_y**2 / 2 - gains
+        # Every prediction is nearest to its own target, however the products rounded.
+        own = costs.diagonal() + slack * (of_y + of_y.max()) + eps * of_y**2
+        np.fill_diagonal(costs, np.inf)
+        if (own < costs.min(1)).all():
+            return None
+        if np.isfinite(gains).all():
+            order = _solve(-gains.astype(float))
+            # What swapping any two pairs would lose, at its least.
+            kept = gains[:, order]
+            lost = (kept.diagonal() - slack * of_y[order])[:, None] - kept
+            lost -= np.outer(slack, of_y[order])
+            np.fill_diagonal(lost, np.inf)
+            if (lost > -lost.T).all():
+                return order
+    return _in_float64(to_host(f), to_host(y), 2)
+
+
+def _products_are_exact(f: Tensor) -> bool:
+    return f.dtype == torch.float64 or torch.get_float32_matmul_precision() == "highest"
+
+
+def _in_float64(f: Matrix, y: Matrix, p: int) -> Indices | None:
+    if p == 1 or len(f) * f.size <= _LARGE:
+        costs = cdist(f, y, "sqeuclidean" if p == 2 else "cityblock")
+        if (costs.diagonal() <= costs.min(1)).all():
+            return None
+    else:  # shifting either cloud changes no answer
+        with np.errstate(over="ignore", invalid="ignore"):
+            f, y = (
+                v.astype(float) - np.median(v[:: len(v) // 16 + 1], 0) for v in (f, y)
+            )
+            costs = -f @ y.T
+    return _solve(costs) if np.isfinite(costs).all() else None  # the caller reports it
+
+
+def _solve(costs: Matrix) -> Indices:
+    # Constants on rows and columns change no answer, and shorten the solver's search.
+    # Columns go first, so that a huge target does not swamp the others.
+    costs -= costs.mean(0)
+    costs -= costs.mean(1, keepdims=True)
+    costs -= costs.min(0)
+    return linear_sum_assignment(costs)[1]

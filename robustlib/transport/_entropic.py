@@ -1,0 +1,59 @@
+"""The entropic form of the loss, whose plan POT finds."""
+
+import warnings
+
+import numpy as np
+import torch
+from scipy.special import xlogy
+from torch import Tensor
+
+from robustlib._core.devices import to_device, to_host
+from robustlib._core.optional import load
+from robustlib.transport._inputs import members, require_room
+
+_ITERATIONS, _TOLERANCE = 2000, 1e-6
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def entropic_cost(
+    prediction: Tensor, target: Tensor, p: int, groups: Tensor | None, entropy: float
+) -> Tensor:
+    """min <P, M> + entropy KL(P | uniform), averaged over the groups by their sizes."""
+    f, y = prediction.reshape(len(target), -1), target.reshape(len(target), -1)
+    total = f.new_zeros(())
+    for rows in members(groups, len(f)):
+        require_room(len(rows), f.device)
+        index = to_device(rows, f)
+        distances = torch.cdist(f[index], y[index], p, "donot_use_mm_for_euclid_dist")
+        total = total + len(rows) / len(f) * _value(distances**p / f.shape[1], entropy)
+    return total
+
+
+def _value(costs: Tensor, entropy: float) -> Tensor:
+    sinkhorn = load("ot", "sinkhorn", needs="POT")
+    table = to_host(costs).astype(float)
+    if not np.isfinite(table).all():  # the caller reports a NaN
+        return costs.sum()
+    uniform = np.full(len(table), 1 / len(table))
+    with np.errstate(over="ignore"):
+        plan = sinkhorn(
+            uniform,
+            uniform,
+            table,
+            entropy,
+            method="sinkhorn_log",
+            numItermax=_ITERATIONS,
+            stopThr=_TOLERANCE / len(table),
+            warn=False,
+        )
+    missed = abs(plan.sum(0) - uniform).sum() + abs(plan.sum(1) - uniform).sum()
+    if not missed < 1000 * _TOLERANCE:
+        warnings.warn(
+            f"Sinkhorn's plan should converge, but misplaces {missed:.2g} of its mass "
+            f"after {_ITERATIONS} steps at entropy={entropy:g}. Raise the entropy, or "
+            "leave it at 0 for the exact loss.",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+    divergence = float(xlogy(plan, plan * plan.size).sum())
+    return (to_device(plan, costs) * costs).sum() + entropy * divergence

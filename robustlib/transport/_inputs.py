@@ -1,0 +1,80 @@
+"""What the loss and the matching ask of their arguments."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from robustlib._core.devices import gibibytes, memory_budget, to_host, widened
+from robustlib._core.validation import require_alike, require_floats
+
+Indices = NDArray[np.int64]
+_BYTES_PER_PAIR = 40  # the costs, and the solver's and the checks' copies
+
+
+def read_pair(prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    prediction, target = widened(prediction), widened(target)
+    require_floats("prediction", prediction)
+    require_floats("target", target)
+    require_alike("target", target, "prediction", prediction)
+    if prediction.shape != target.shape or prediction.ndim == 0:
+        raise ValueError(
+            "prediction and target must have one shape [batch, ...], got "
+            f"{list(prediction.shape)} and {list(target.shape)}. Reshape one of them; "
+            "nothing is broadcast."
+        )
+    return prediction, target
+
+
+def require_power(p: int) -> None:
+    if isinstance(p, bool) or p not in (1, 2):
+        raise ValueError(
+            f"p must be 1 or 2, got {p!r}. Use 1 for absolute and 2 for squared errors."
+        )
+
+
+def read_groups(groups: Any, rows: int) -> Tensor:
+    """One integer for each row; a tensor stays on its device."""
+    if not isinstance(groups, Tensor):
+        names = np.asarray(groups)
+        if names.dtype.kind == "O" and {type(name) for name in names.flat} - {str, int}:
+            raise TypeError(
+                f"groups must hold integers or strings, got {groups!r:.80}. "
+                "Give every row a group."
+            )
+        if names.dtype.kind in "OSU":
+            names = np.unique(names.astype(str), return_inverse=True)[1].reshape(
+                names.shape
+            )
+        groups = torch.tensor(names.copy(), device="cpu")
+    if groups.shape != (rows,):
+        raise ValueError(
+            f"groups must have shape [{rows}], got {list(groups.shape)}. "
+            "Pass one id for each row of the batch."
+        )
+    if groups.is_floating_point() or groups.is_complex():
+        raise TypeError(
+            f"groups must hold integers or strings, got {groups.dtype}. "
+            "Convert whole numbers with .long(), and give every row a group."
+        )
+    return groups.long()
+
+
+def members(groups: Tensor | None, rows: int) -> Iterator[Indices]:
+    """The rows of each group."""
+    ids = np.zeros(rows) if groups is None else to_host(groups)
+    order = ids.argsort(kind="stable")
+    yield from np.split(order, np.flatnonzero(np.diff(ids[order])) + 1)
+
+
+def require_room(rows: int, device: torch.device) -> None:
+    budget = min(memory_budget(device), memory_budget(torch.device("cpu")))
+    if (needed := _BYTES_PER_PAIR * rows**2) > budget:
+        raise ValueError(
+            f"The costs of all pairs must fit in memory, got {rows} rows, which need "
+            f"{gibibytes(needed)} of {gibibytes(budget)}. Match at most "
+            f"{int((budget / _BYTES_PER_PAIR) ** 0.5)} rows at a time."
+        )
