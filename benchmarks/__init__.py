@@ -2,5 +2,5 @@
 
 from pathlib import Path
 
-NAMES = ["matching", "transport", "proportions"]
+NAMES = ["matching", "transport", "proportions", "geodesics"]
 RECORDS = Path(__file__).parent / "results"

@@ -27,9 +27,9 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - set(NAMES):
         sys.exit(f"error: no benchmark is called {unknown}. Choose from: {NAMES}.")
     for name in names or NAMES:
-        rows = []
+        rows, module = [], importlib.import_module(f"benchmarks.{name}")
         with progress(name, None, unit=" rows") as bar:
-            for row in importlib.import_module(f"benchmarks.{name}").measure():
+            for row in module.measure():
                 rows.append(row)
                 bar.update()
         table = pd.DataFrame(rows).round(3)
@@ -39,6 +39,9 @@ def main(names: list[str]) -> None:
             "machine": f"{machine}, torch {torch.__version__}",
             "rows": json.loads(table.to_json(orient="records")),
         }
+        if hasattr(module, "summary"):
+            record["summary"] = module.summary(table)
+            print(record["summary"])
         write_text(RECORDS / f"{name}.json", json.dumps(record, indent=1) + "\n")
 
 

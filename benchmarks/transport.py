@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Callable, Iterator
 
 import ot
+import pandas as pd
 import torch
+from scipy.stats import gmean
 from torch import Tensor
 
 from benchmarks.timing import milliseconds
@@ -48,3 +50,11 @@ def measure() -> Iterator[dict[str, float | str]]:
             **{f"{name}, ms": time for name, time in times.items()},
             "times faster than POT": times["POT"] / times["WBM"],
         }
+
+
+def summary(table: pd.DataFrame) -> str:
+    ratios = table["times faster than POT"]
+    return (
+        f"Against POT the geometric mean is {gmean(ratios):.1f} times, "
+        f"and the least {ratios.min():.1f}."
+    )

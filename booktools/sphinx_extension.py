@@ -57,6 +57,8 @@ def _speed(name: str) -> str:
     rows = [heads, ["--:"] * len(heads)]
     rows += [list(map(cell, row.values())) for row in record["rows"]]
     table = "\n".join("| " + " | ".join(row) + " |" for row in rows)
+    if "summary" in record:
+        table += f"\n\n{record['summary']}"
     return f"{table}\n\nMeasured on: {record['machine']}."
 
 

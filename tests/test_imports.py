@@ -4,7 +4,8 @@ import sys
 
 def test_the_methods_import_without_the_lab_or_its_extras():
     code = "from robustlib.matching import *; from robustlib.proportions import *;"
-    code += "from robustlib.transport import *; import sys; print(*sys.modules)"
+    code += "from robustlib.transport import *; from robustlib.geodesics import *;"
+    code += "import sys; print(*sys.modules)"
     loaded = set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )

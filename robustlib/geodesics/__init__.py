@@ -1,0 +1,37 @@
+"""Shortest paths in a generator's latent space, and counterfactuals along them.
+
+Every function here runs the modules that it is given in evaluation mode, and puts
+their mode back. Chapter: :doc:`/book/geodesics/pullback`.
+"""
+
+from robustlib.geodesics._counterfactual import Counterfactual, counterfactual
+from robustlib.geodesics._features import LayerFeatures
+from robustlib.geodesics._geodesic import geodesic
+from robustlib.geodesics._inversion import invert
+from robustlib.geodesics._measures import (
+    distance,
+    frechet_feature_distance,
+    layerwise_distance,
+    logit_margin,
+    neighbour_margin,
+)
+from robustlib.geodesics._metric import Metric
+from robustlib.geodesics._path import Path, path_length
+from robustlib.geodesics._pullback import Pullback
+
+__all__ = [
+    "Counterfactual",
+    "LayerFeatures",
+    "Metric",
+    "Path",
+    "Pullback",
+    "counterfactual",
+    "distance",
+    "frechet_feature_distance",
+    "geodesic",
+    "invert",
+    "layerwise_distance",
+    "logit_margin",
+    "neighbour_margin",
+    "path_length",
+]

@@ -1,0 +1,58 @@
+"""The squared length of each step of a polyline, under either kind of geometry."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from robustlib.geodesics._calls import Function, rows_of
+
+
+@dataclass(frozen=True)
+class Metric:
+    r"""A geometry given by its tensor: a step :math:`v` at :math:`z` has the squared
+    length :math:`v^\top G(z)\, v`.
+
+    If you have an embedding, pass that to :func:`geodesic` instead: it is far cheaper.
+    Chapter: :doc:`/book/geodesics/shortest-paths`.
+
+    Attributes:
+        tensor_at: maps ``[n, d]`` to positive semi-definite ``[n, d, d]``,
+            differentiably.
+
+    Example:
+        >>> import torch
+        >>> from robustlib.geodesics import Metric, geodesic
+        >>> half_plane = Metric(lambda z: torch.eye(2) / z[:, 1, None, None] ** 2)
+        >>> path = geodesic(half_plane, torch.tensor([-1.0, 1]), torch.tensor([1.0, 1]))
+        >>> round(path.length.item(), 3)  # arcosh 3
+        1.763
+    """
+
+    tensor_at: Function
+
+
+Geometry = Function | Metric
+
+
+def squared_steps(geometry: Geometry, points: Tensor) -> Tensor:
+    """``[batch, steps]``, from ``[batch, steps + 1, d]``."""
+    if not isinstance(geometry, Metric):
+        return embedded(geometry, points).diff(dim=1).square().sum(2)
+    steps, size = points.diff(dim=1), points.shape[2]
+    middles = torch.add(points[:, :-1], steps, alpha=0.5).flatten(0, 1)
+    tensors = geometry.tensor_at(middles)
+    if not isinstance(tensors, Tensor) or tensors.shape != (len(middles), size, size):
+        raise ValueError(
+            f"A metric must map [n, {size}] to [n, {size}, {size}], got "
+            f"{getattr(tensors, 'shape', type(tensors))} for n = {len(middles)}. "
+            "Return one matrix for each row."
+        )
+    outer = steps.unsqueeze(3) * steps.unsqueeze(2)
+    return (tensors.view_as(outer) * outer).sum((2, 3))
+
+
+def embedded(embed: Function, points: Tensor) -> Tensor:
+    """``[batch, points, features]``."""
+    features = rows_of("The embedding", embed, points.flatten(0, 1))
+    return features.reshape(*points.shape[:2], -1).to(points.dtype)

@@ -1,0 +1,149 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from benchmarks.surfaces import polar
+from robustlib import lab
+from robustlib.geodesics import LayerFeatures, counterfactual, invert
+
+SAME, ONE = nn.Identity(), torch.tensor([1])
+
+
+def beyond(edge, axis=0, sharpness=4):
+    return lambda x: torch.stack([0 * x[:, 0], sharpness * (x[:, axis] - edge)], 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("confidence", [0, 0.9])
+def test_on_a_line_it_stops_where_the_confidence_is_reached(confidence, dtype):
+    start = torch.zeros(1, 1, dtype=dtype)
+    result = counterfactual(
+        beyond(2, sharpness=1),
+        SAME,
+        SAME,
+        start,
+        ONE,
+        anchor=start + 6,
+        confidence=confidence,
+    )
+    assert result.valid and result.image.dtype == dtype
+    assert result.image.item() == pytest.approx(
+        2 + math.log(9) * bool(confidence), abs=5e-3
+    )
+    assert max(0.5, confidence) <= result.probability < max(0.5, confidence) + 2e-3
+
+
+def test_it_finds_the_nearest_point_of_a_half_plane_through_a_curved_generator():
+    start, anchor = torch.tensor([[[1.0, 1.0], [2.0, 2.0]], [[4.0, -0.3], [3.0, 0.0]]])
+    result = counterfactual(
+        beyond(2), polar, SAME, start, ONE.repeat(2), anchor=anchor, iterations=40
+    )
+    nearest = torch.stack([torch.full([2], 2.0), polar(start)[:, 1]], 1)
+    torch.testing.assert_close(result.image, nearest, atol=0.02, rtol=0)
+    torch.testing.assert_close(
+        result.path.length, 2 - polar(start)[:, 0], atol=0.01, rtol=0
+    )
+    assert result.path(0.0).equal(start) and result.path(1.0).equal(result.latent)
+    assert result.frames.shape == (2, 11, 2) and result.frames[:, -1].equal(
+        result.image
+    )
+
+
+def test_the_features_choose_the_direction():
+    def diagonal(x):
+        return torch.stack([0 * x[:, 0], 4 * (x.sum(1) - 2)], 1)
+
+    result = counterfactual(
+        diagonal, SAME, lambda x: x * torch.tensor([1.0, 3.0]), torch.zeros(1, 2), ONE
+    )
+    assert result.image[0].tolist() == pytest.approx([1.8, 0.2], abs=0.02)
+
+
+def test_phase_two_improves_on_the_first_cut():
+    start, anchor = torch.tensor([[[0.0, 0.0]], [[3.0, 3.0]]])
+    first, both = (
+        counterfactual(
+            beyond(1), SAME, SAME, start, ONE, anchor=anchor, **options
+        ).path.length
+        for options in ({"strengths": []}, {"reanchor": False})
+    )
+    assert [first, both] == pytest.approx([2**0.5, 1], abs=0.01)
+
+
+def test_several_classifiers_must_all_agree():
+    result = counterfactual(
+        [beyond(1), beyond(1, axis=1)],
+        SAME,
+        SAME,
+        torch.zeros(1, 2),
+        ONE,
+        confidence=[0, 0.9],
+    )
+    assert (
+        result.valid
+        and (result.image[0] >= torch.tensor([1, 1 + math.log(9) / 4])).all()
+    )
+    assert result.path.length < 2.2
+
+
+def test_an_anchor_beyond_all_draws_is_climbed_to():
+    result = counterfactual(beyond(30), SAME, SAME, torch.zeros(1, 2), ONE)
+    assert result.valid and result.image[0].tolist() == pytest.approx([30, 0], abs=0.1)
+
+
+def test_each_row_has_its_own_fate():
+    def classifier(x):  # the third class is never first
+        return torch.cat([beyond(1)(x), x[:, :1].tanh() - 3], 1)
+
+    result = counterfactual(classifier, SAME, SAME, torch.zeros(3, 2), torch.arange(3))
+    assert result.valid.tolist() == [True, True, False] and "rows [2]" in str(result)
+    assert result.path.length[0] == 0 and result.image.isfinite().all()
+
+
+def test_networks_are_left_as_they_were_and_nothing_strays(as_if_on_a_gpu):
+    with lab.seeded(0):
+        generator = nn.Sequential(
+            nn.Linear(3, 16), nn.BatchNorm1d(16), nn.Unflatten(1, (1, 4, 4))
+        )
+        network = nn.Sequential(
+            nn.Conv2d(1, 3, 3), nn.Tanh(), nn.Flatten(), nn.Linear(12, 2)
+        )
+        start, target = torch.randn(4, 3), torch.arange(4) % 2
+    state, features = torch.get_rng_state(), LayerFeatures(network, ["1"])
+    result = as_if_on_a_gpu(
+        lambda: counterfactual(network, generator, features, start, target)
+    )
+    assert generator.training and generator[1].num_batches_tracked == 0
+    assert torch.get_rng_state().equal(state) and result.valid.all()
+    assert network(generator.eval()(result.latent)).argmax(1).equal(target)
+
+
+def test_inversion_finds_the_latent_and_the_prior_shrinks_it():
+    z = torch.tensor([[1.0, 0.5], [2.0, -1.0]])
+    found = invert(polar, polar(z), torch.tensor([[1.0, 0.0]] * 2), features=torch.exp)
+    torch.testing.assert_close(found, z, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        invert(SAME, z, 0 * z, prior=3), z / 4, atol=1e-3, rtol=0
+    )
+
+
+Z = torch.zeros(1, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        ((beyond(1), Z, 2 * ONE), {}, "0 to 1"),
+        ((beyond(1), Z, ONE * 1.0), {}, "class numbers"),
+        ((beyond(1), Z[0], ONE), {}, "batch"),
+        ((beyond(1), Z, ONE), {"anchor": torch.zeros(2, 2)}, "shape of start"),
+        ((beyond(1), Z, ONE), {"confidence": 1}, "below 1"),
+        ((beyond(1), Z, ONE), {"strengths": [-1]}, "positive"),
+        ((lambda x: x[:, :1], Z, ONE), {}, "column of zeros"),
+    ],
+)
+def test_bad_input(arguments, options, message):
+    with pytest.raises(ValueError, match=message):
+        counterfactual(arguments[0], SAME, SAME, *arguments[1:], **options)

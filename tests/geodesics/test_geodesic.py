@@ -1,0 +1,199 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from benchmarks.surfaces import SURFACES, polar, sphere
+from robustlib import lab
+from robustlib.geodesics import Metric, Pullback, geodesic, path_length
+
+
+def ends(name, dtype=torch.float64):
+    return torch.tensor([SURFACES[name].start, SURFACES[name].end], dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", SURFACES)
+def test_closed_forms_at_the_defaults(name, dtype):
+    surface = SURFACES[name]
+    path = geodesic(surface.geometry, *ends(name, dtype))
+    assert path.converged and path.length.dtype == dtype
+    assert path.length.item() == pytest.approx(surface.distance, rel=2e-5)
+    assert path.energy.item() == pytest.approx(surface.distance**2 / 2, rel=1e-4)
+    assert path(0.5).tolist() == pytest.approx(surface.middle, abs=2e-3)
+    assert path(torch.tensor([0.0, 1.0])).equal(ends(name, dtype))
+
+
+@pytest.mark.parametrize("name", ["sphere", "cone", "pseudosphere", "half-plane"])
+def test_the_waypoints_own_length_has_an_error_of_second_order(name):
+    geometry, errors = SURFACES[name].geometry, []
+    for segments in (8, 16, 32):
+        path = geodesic(geometry, *ends(name), segments=segments, tolerance=1e-13)
+        errors.append(path_length(geometry, path.waypoints) - SURFACES[name].distance)
+    assert [errors[0] / errors[1], errors[1] / errors[2]] == pytest.approx(
+        [4, 4], rel=0.02
+    )
+
+
+def test_the_discrete_optimum_on_the_sphere():
+    path = geodesic(sphere, *ends("sphere"), tolerance=1e-13)
+    assert path_length(sphere, path.waypoints).item() == pytest.approx(
+        1.04701065, abs=1e-8
+    )
+
+
+@given(st.integers(0, 999))
+def test_a_batch_on_the_sphere_has_its_great_circle_distances(seed):
+    start, end = torch.tensor(np.random.default_rng(seed).uniform(0.6, 2.5, (2, 5, 2)))
+    path = geodesic(sphere, start, end)
+    assert path.converged.all() and path(torch.rand(3)).shape == (5, 3, 2)
+    angles = (sphere(start) * sphere(end)).sum(1).acos()
+    torch.testing.assert_close(path.length, angles, rtol=1e-4, atol=0)
+    torch.testing.assert_close(
+        geodesic(sphere, start[3], end[3]).waypoints, path.waypoints[3]
+    )
+
+
+def test_a_large_badly_scaled_latent_with_a_flat_image():
+    with lab.seeded(0):
+        start, end = torch.randn(2, 3, 200)
+
+    def embed(z):
+        return z.sinh() * torch.logspace(-1, 0, 200)
+
+    path = geodesic(embed, start, end, segments=32)
+    assert path.converged.all()
+    torch.testing.assert_close(
+        path.length, (embed(start) - embed(end)).norm(dim=1), rtol=1e-4, atol=0
+    )
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_units_do_not_matter(unit):
+    path = geodesic(
+        lambda z: unit * polar(z * unit), *ends("polar plane", torch.float32) / unit
+    )
+    assert path.converged and path.length.item() == pytest.approx(
+        unit * 5**0.5, rel=1e-5
+    )
+
+
+def test_an_embedding_and_its_pullback_give_one_geodesic():
+    metric = Metric(lambda z: Pullback(sphere, z).dense())
+    assert geodesic(metric, *ends("sphere")).length.item() == pytest.approx(
+        math.pi / 3, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("geometry", [polar, SURFACES["half-plane"].geometry])
+def test_equal_and_nearly_equal_ends(geometry):
+    start = torch.tensor([[1.0, 1.0]] * 3)
+    path = geodesic(geometry, start, start + torch.tensor([[0.0], [1e-4], [1.0]]))
+    assert path.converged.all() and path.length[0] == 0 and path(0.3)[0].equal(start[0])
+    assert path.length[1].item() == pytest.approx(2**0.5 * 1e-4, rel=0.02)
+
+
+def test_rank_deficient_embeddings():
+    start, end = torch.tensor([[0.0, 0.0, 1.0], [1.0, 0.5, -1.0]])
+    path = geodesic(lambda z: (z[:, 0] + z[:, 1]).exp(), start, end)
+    assert path.converged and path.length.item() == pytest.approx(
+        math.exp(1.5) - 1, rel=1e-5
+    )
+    blind = geodesic(lambda z: 0 * z, start, end)
+    assert blind.converged and blind.length == 0
+
+
+def test_ends_that_the_embedding_cannot_tell_apart():
+    start, end = torch.tensor([[0.3, 0.1], [0.1, 0.3]])
+    path = geodesic(lambda z: z.sum(1).sin(), start, end)
+    assert path.converged and path.length < 1e-5
+
+
+def test_too_few_iterations_are_reported():
+    path = geodesic(polar, *ends("polar plane"), iterations=3)
+    assert not path.converged and 5**0.5 < path.length < 2.566
+
+
+def test_a_wall_between_two_waypoints_is_measured_and_reported():
+    def walled(z):
+        return torch.cat([z, 3 * torch.exp(-(((z - 0.53) / 0.006) ** 2))], 1)
+
+    path = geodesic(walled, torch.zeros(1), torch.ones(1))
+    assert path.length > 5 and not path.converged
+
+
+def test_a_first_path_leads_round_a_hill():
+    def hill(z):
+        return torch.cat([z, 3 * torch.exp(-z.square().sum(1, keepdim=True))], 1)
+
+    start, end = torch.tensor([[-3.0, 0.0], [3.0, 0.0]])
+    around = geodesic(hill, start, end, initial=torch.tensor([[0.0, -1.0]]))
+    assert around.converged and around(0.5)[1] < -1
+    assert around.length < 7.5 < geodesic(hill, start, end).length
+
+
+def test_the_model_is_left_as_it_was():
+    with lab.seeded(0):
+        model = nn.Sequential(
+            nn.Linear(2, 8), nn.BatchNorm1d(8), nn.Dropout(), nn.Tanh()
+        )
+    model[0].eval()
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    with torch.inference_mode():
+        path = geodesic(lambda z: model(z), torch.zeros(2), torch.ones(2))
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert [layer.training for layer in model] == [False, True, True, True]
+    assert all(weight.grad is None for weight in model.parameters())
+    assert path.length.equal(
+        geodesic(model.eval(), torch.zeros(2), torch.ones(2)).length
+    )
+
+
+@pytest.mark.parametrize("name", ["cone", "half-plane"])
+def test_every_tensor_is_made_on_the_device(as_if_on_a_gpu, name):
+    start, end = ends(name, torch.float32)
+    assert as_if_on_a_gpu(
+        lambda: geodesic(SURFACES[name].geometry, start, end)(0.5)
+    ).is_cpu
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_has_the_closed_form():
+    path = geodesic(sphere, *ends("sphere", torch.float32).cuda())
+    assert path.length.is_cuda and path.length.item() == pytest.approx(
+        math.pi / 3, rel=1e-4
+    )
+
+
+A, B = torch.tensor([[1.0, 0.0], [2.0, 1.0]])
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda: geodesic(polar, A, B[None]), ValueError, "shape of start"),
+        (lambda: geodesic(polar, A[None, None], B), ValueError, "one row"),
+        (lambda: geodesic(polar, A * torch.nan, B), ValueError, "finite"),
+        (lambda: geodesic(polar, A.long(), B), TypeError, "float"),
+        (lambda: geodesic(polar, A, B.double()), TypeError, "dtype"),
+        (lambda: geodesic(polar, A[:0], B[:0]), ValueError, "empty"),
+        (lambda: geodesic(polar, A, B, segments=0), ValueError, "at least"),
+        (lambda: geodesic(polar, A, B, segments=10**6), ValueError, "at most"),
+        (lambda: geodesic(polar, A, B, initial=A), ValueError, "axis"),
+        (lambda: geodesic(torch.eye(2), A, B), TypeError, "function"),
+        (lambda: geodesic(torch.sum, A, B), ValueError, "one row for each"),
+        (lambda: geodesic(torch.detach, A, B), ValueError, "differentiable"),
+        (lambda: geodesic(torch.log, -A, B), ValueError, "domain"),
+        (lambda: geodesic(Metric(torch.exp), A, B), ValueError, "one matrix"),
+        (lambda: geodesic(Metric(lambda z: -z.diag_embed()), A, B), ValueError, "semi"),
+        (lambda: geodesic(polar, A, B)(1.5), ValueError, r"\[0, 1\]"),
+        (lambda: path_length(polar, A), ValueError, "more times"),
+    ],
+)
+def test_bad_input(call, kind, message):
+    with pytest.raises(kind, match=message):
+        call()
