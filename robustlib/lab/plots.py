@@ -61,6 +61,10 @@ _STYLES = {
     "CVaR": (ORANGE, "^"),
     "chi-square": (PURPLE, "v"),
     "GCDRO-style": (GREEN, "<"),
+    "latent line": (GREY, "o"),
+    "geodesic": (BLUE, "s"),
+    "descent": (RED, "v"),
+    "PCG": (BLUE, "s"),
 }
 
 
