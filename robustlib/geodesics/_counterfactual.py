@@ -27,6 +27,7 @@ from robustlib.geodesics._metric import squared_steps
 from robustlib.geodesics._path import Path, measured, spline_at
 
 _TOLERANCE, _HALVINGS = 1e-4, 8
+_GROWTH, _FURTHER = 5, (1, 2, 3)
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ def counterfactual(
             It must be ranked first in any case.
         segments: :math:`T`.
         shortening: the iterations of Phase 1, at most.
-        strengths: the values of :math:`\lambda`.
+        strengths: the values of :math:`\lambda`. A row that is still not valid gets up
+            to three more rounds, each five times as strong.
         iterations: for each of them, at most.
         reanchor: whether each search starts from the cut path. If not, it starts from
             the whole of the last one.
@@ -146,12 +148,17 @@ def counterfactual(
         scale, reach = scale.where(scale > 0, 1), reach.where(reach > 0, 1)
         cut = search.cut_and_keep(waypoints, settled)
         bar.update()
-        for strength in strengths:
-            waypoints, settled = search.pull(
-                cut if reanchor else waypoints, strength * scale, reach, iterations
+        further = [_GROWTH**k * strengths[-1] for k in _FURTHER] if strengths else []
+        for count, strength in enumerate([*strengths, *further]):
+            (rows,) = (~search.found | (count < len(strengths))).nonzero(as_tuple=True)
+            if len(rows) == 0:
+                break
+            waypoints = cut if reanchor else waypoints
+            waypoints[rows], settled[rows] = search.pull(
+                rows, waypoints, strength * scale, reach, iterations
             )
             cut = search.cut_and_keep(waypoints, settled)
-            bar.update()
+            bar.update(count < len(strengths))
         return search.result()
 
 
@@ -187,22 +194,34 @@ class _Search:
         )
 
     def pull(
-        self, waypoints: Tensor, strength: Tensor, reach: Tensor, iterations: int
+        self,
+        chosen: Tensor,
+        waypoints: Tensor,
+        strength: Tensor,
+        reach: Tensor,
+        iterations: int,
     ) -> tuple[Tensor, Tensor]:
+        """One round of Phase 2 for the chosen rows."""
+        target, strength = self.target[chosen], strength[chosen]
+
         def objective(points: Tensor, rows: Tensor) -> Tensor:
             loss = self.goal.loss(
-                self.goal.log_probs(self.draw(points[:, -1])), self.target[rows]
+                self.goal.log_probs(self.draw(points[:, -1])), target[rows]
             )
             return self.energy(points) + strength[rows] * loss.to(points.dtype)
 
         return bend(
             objective,
-            waypoints,
+            waypoints[chosen],
             iterations=iterations,
             tolerance=_TOLERANCE,
             free_end=True,
-            reach=reach,
+            reach=reach[chosen],
         )
+
+    @property
+    def found(self) -> Tensor:
+        return self._length.isfinite()
 
     def cut_and_keep(self, waypoints: Tensor, settled: Tensor) -> Tensor:
         """Each path as far as its first valid point, or whole if it has none."""
@@ -232,7 +251,7 @@ class _Search:
         probability = log_probs[0].gather(1, self.target[:, None])[:, 0].exp()
         path = measured(self.embed, self._best, self._settled)
         return Counterfactual(
-            frames[:, -1], latent, path, frames, self._length.isfinite(), probability
+            frames[:, -1], latent, path, frames, self.found, probability
         )
 
     def _met(self, points: Tensor) -> Tensor:

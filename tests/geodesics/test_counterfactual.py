@@ -93,6 +93,14 @@ def test_an_anchor_beyond_all_draws_is_climbed_to():
     assert result.valid and result.image[0].tolist() == pytest.approx([30, 0], abs=0.1)
 
 
+def test_a_schedule_that_is_too_weak_is_carried_on():
+    start = torch.zeros(1, 1)  # on a line, a strength of 4 reaches the boundary
+    options = {"anchor": start + 2**0.5, "strengths": [0.1]}
+    assert counterfactual(
+        beyond(2, sharpness=1), SAME, SAME, start, ONE, **options
+    ).valid
+
+
 def test_each_row_has_its_own_fate():
     def classifier(x):  # the third class is never first
         return torch.cat([beyond(1)(x), x[:, :1].tanh() - 3], 1)
