@@ -9,12 +9,14 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from robustlib._core.devices import to_host
 from robustlib._core.validation import require_choice
 from robustlib.lab._comparison import Results
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PURPLE, GREY, BLACK = "#56B4E9", "#CC79A7", "#7F7F7F", "#000000"
+WINE = "#882255"  # from Tol's palette, for figures with nine methods
 
 _STYLES = {
     "plain": (GREY, "o"),
@@ -57,7 +59,7 @@ _STYLES = {
     "relative WBM": (GREEN, "s"),
     "MAE": (BLACK, "*"),
     "Huber": (RED, "d"),
-    "WDRL": (RED, "X"),
+    "WDRL": (WINE, "X"),
     "CVaR": (ORANGE, "^"),
     "chi-square": (PURPLE, "v"),
     "GCDRO-style": (GREEN, "<"),
@@ -65,6 +67,15 @@ _STYLES = {
     "geodesic": (BLUE, "s"),
     "descent": (RED, "v"),
     "PCG": (BLUE, "s"),
+    "VSGD": (RED, "v"),
+    "REVISE": (ORANGE, "^"),
+    "RSGD": (PURPLE, "P"),
+    "RSGD-C": (GREEN, "X"),
+    "endpoint only": (BLACK, "*"),
+    "cautious PCG": (SKY, "D"),
+    "pixel metric": (PURPLE, "P"),
+    "standard metric": (ORANGE, "^"),
+    "robust metric": (BLUE, "s"),
 }
 
 
@@ -133,8 +144,14 @@ def dots(axes: Axes, results: Results, metric: str, cases: Sequence[str]) -> Non
 
 
 def strips(axes: Sequence[Axes], rows: dict[str, Any]) -> None:
-    """Draw each named row of images in [0, 1], ``[n, height, width(, 3)]``."""
-    for panel, (name, images) in zip(axes, rows.items(), strict=True):
+    """Draw each named row of images in [0, 1].
+
+    A row is ``[n, height, width(, 3)]`` or ``[n, channels, height, width]``.
+    """
+    for panel, (name, row) in zip(axes, rows.items(), strict=True):
+        images = to_host(row)
+        if images.ndim == 4 and images.shape[1] <= 3:
+            images = np.moveaxis(images, 1, 3)
         panel.imshow(np.concatenate(list(np.clip(images, 0, 1)), 1), vmin=0, vmax=1)
         panel.set(xticks=[], yticks=[], frame_on=False)
         panel.set_ylabel(name, rotation=0, ha="right", va="center")

@@ -133,3 +133,17 @@ def test_real_blood_cells(real):
     splits = [data.blood_cells(split) for split in ("train", "validation", "test")]
     assert sum(len(cells.smear.unique()) for cells in splits) == 364
     assert sum(cells.y.bincount() for cells in splits).tolist() == [4153, 372, 361]
+
+
+def test_real_loads(real):
+    real("ETTh1")
+    train, validation, test, _ = data.ett(past=96, future=24)
+    assert [len(x) for x, _ in (train, validation, test)] == [8521, 2857, 2857]
+    assert train[1].std((0, 2)).tolist() == pytest.approx([1] * 7, abs=0.02)
+
+
+def test_real_leaves(real):
+    real("potato")
+    (x, y), (_, rest) = data.potato_leaves("train"), data.potato_leaves("test")
+    assert x.shape == (564, 3, 32, 32) and 0 <= x.min() < x.max() <= 1
+    assert (y.bincount() + rest.bincount()).tolist() == [152, 300, 300]

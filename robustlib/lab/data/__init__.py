@@ -8,6 +8,7 @@ Credits and terms: :doc:`/book/reference/data`.
 from robustlib.lab.data._blood import Cells, blood_cells
 from robustlib.lab.data._fields import Pairs, fields
 from robustlib.lab.data._images import Images, cifar, fashion_mnist, mnist
+from robustlib.lab.data._leaves import potato_leaves
 from robustlib.lab.data._patterns import cosine_patterns
 from robustlib.lab.data._series import ett
 from robustlib.lab.data._sources import DataError
@@ -27,4 +28,5 @@ __all__ = [
     "fields",
     "housing",
     "mnist",
+    "potato_leaves",
 ]

@@ -1,0 +1,27 @@
+"""Generators, robust networks, and the rivals of geodesic counterfactuals.
+
+Networks are trained on first use, and then read from the cache.
+Chapter: :doc:`/book/geodesics/networks`.
+"""
+
+from robustlib.lab.explain._classifiers import robust_accuracy
+from robustlib.lab.explain._descents import endpoint_only, revise, rsgd, vsgd
+from robustlib.lab.explain._generators import VAE, StyleGenerator
+from robustlib.lab.explain._methods import METHODS, find, premises, scores
+from robustlib.lab.explain._studio import Queries, Studio
+
+__all__ = [
+    "METHODS",
+    "VAE",
+    "Queries",
+    "Studio",
+    "StyleGenerator",
+    "endpoint_only",
+    "find",
+    "premises",
+    "revise",
+    "robust_accuracy",
+    "rsgd",
+    "scores",
+    "vsgd",
+]

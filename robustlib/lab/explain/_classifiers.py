@@ -1,0 +1,101 @@
+"""Small classifiers, trained plainly or against an adversary."""
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from robustlib._core.attack import worst_shift
+from robustlib.lab._settings import device
+from robustlib.lab._training import train
+
+
+def build(architecture: str, shape: tuple[int, ...], classes: int) -> nn.Sequential:
+    """Each has the layers ``early``, ``middle``, ``late`` and ``logits``."""
+    channels, size = shape[:2]
+    early: list[nn.Module]
+    middle: list[nn.Module]
+    late: list[nn.Module]
+    if architecture == "strided":
+        early = [nn.Conv2d(channels, 8, 4, 2, 1), nn.SiLU()]
+        middle = [nn.Conv2d(8, 16, 4, 2, 1), nn.SiLU()]
+        late = [nn.Flatten(), nn.Linear(size**2, 64), nn.SiLU()]
+    elif architecture == "dense":
+        early = [nn.Flatten(), nn.Linear(channels * size**2, 192), nn.ReLU()]
+        middle = [nn.Linear(192, 96), nn.ReLU()]
+        late = [nn.Linear(96, 64), nn.ReLU()]
+    else:  # wide patches, then pooling
+        early = [nn.Conv2d(channels, 16, 6, 2, 2), nn.ReLU(), nn.AvgPool2d(2)]
+        middle = [nn.Conv2d(16, 32, 3, 2), nn.ReLU()]
+        late = [
+            nn.Flatten(),
+            nn.Linear(32 * ((size // 4 - 1) // 2) ** 2, 64),
+            nn.ReLU(),
+        ]
+    blocks: dict[str, Sequence[nn.Module]] = {
+        "early": early,
+        "middle": middle,
+        "late": late,
+        "logits": [nn.Linear(64, classes)],
+    }
+    layers = OrderedDict(
+        (name, nn.Sequential(*block)) for name, block in blocks.items()
+    )
+    return nn.Sequential(layers).to(device())  # type: ignore[arg-type]
+
+
+def train_classifier(
+    architecture: str, x: Tensor, y: Tensor, radius: float, epochs: int, seed: int
+) -> Mapping[str, Tensor]:
+    """With a radius, on three-step attacks that grow to it over the first third."""
+    torch.manual_seed(seed)
+    model, seen = build(architecture, x.shape[1:], int(y.max()) + 1), 0
+
+    def loss(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+        nonlocal seen
+        seen += len(images)
+        if radius:
+            images = _attacked(
+                model, images, labels, radius * min(1, 3 * seen / (epochs * len(x))), 3
+            )
+        return cross_entropy(model(images), labels)
+
+    optimizer = torch.optim.Adam(model.parameters(), lr=5e-3, fused=True)
+    history = train(
+        model, loss, (x, y), optimizer, epochs=epochs, batch_size=64, seed=seed
+    )
+    return {**model.state_dict(), "history": history}
+
+
+def robust_accuracy(
+    model: nn.Module, x: Tensor, y: Tensor, *, radius: float, steps: int = 20
+) -> float:
+    """The percentage still right after projected gradient ascent in an L2 ball.
+
+    A stronger attack may find less, so this is an upper bound.
+
+    Example:
+        >>> first = nn.Linear(2, 2, bias=False).requires_grad_(False)
+        >>> _ = first.weight.copy_(torch.eye(2))
+        >>> x, y = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 0])
+        >>> robust_accuracy(first, x, y, radius=0.3)
+        50.0
+    """
+    where, right = next(model.parameters()).device, 0
+    for images, labels in zip(
+        x.to(where).split(256), y.to(where).split(256), strict=True
+    ):
+        worst = _attacked(model, images, labels, radius, steps)
+        right += int((model(worst).argmax(1) == labels).sum())
+    return 100 * right / len(x)
+
+
+def _attacked(
+    model: nn.Module, x: Tensor, y: Tensor, radius: float, steps: int
+) -> Tensor:
+    def loss(images: Tensor) -> Tensor:
+        return cross_entropy(model(images.clamp(0, 1)), y, reduction="sum")
+
+    return (x + worst_shift(loss, x, radius, steps, "l2")).clamp(0, 1)

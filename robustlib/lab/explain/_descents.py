@@ -1,0 +1,182 @@
+"""Counterfactuals by walking from the start, with no view of a whole path.
+
+Each takes the arguments of :func:`robustlib.geodesics.counterfactual` that it needs.
+It returns, as that does, the first valid point of its way, found by bisection, and
+whether there was one. So all methods are read at the same confidence.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from robustlib._core.attack import unit_rows
+from robustlib.geodesics import Pullback
+from robustlib.geodesics._calls import Function
+from robustlib.geodesics._goal import Goal
+
+Classifiers = Function | Sequence[Function]
+Confidence = float | Sequence[float]
+# From the unfinished latents, their images, losses and rows, and the step's number.
+_Move = Callable[[Tensor, Tensor, Tensor, Tensor, int], Tensor]
+
+
+def vsgd(
+    classifier: Classifiers,
+    generator: Function,
+    start: Tensor,
+    target: Tensor,
+    *,
+    confidence: Confidence = 0.0,
+    step: float = 0.1,
+    steps: int = 150,
+) -> tuple[Tensor, Tensor]:
+    """Descent on the cross-entropy in steps of one length: latents, and validity.
+
+    Example:
+        >>> same = torch.nn.Identity()
+        >>> z, valid = vsgd(same, same, torch.tensor([[2.0, 0.0]]), torch.tensor([1]))
+        >>> z.round(decimals=1), valid
+        (tensor([[1., 1.]]), tensor([True]))
+    """
+
+    def move(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, _: int) -> Tensor:
+        return -step * unit_rows(_slope(loss, z))
+
+    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
+
+
+def rsgd(
+    classifier: Classifiers,
+    generator: Function,
+    features: Function,
+    start: Tensor,
+    target: Tensor,
+    *,
+    confidence: Confidence = 0.0,
+    step: float = 0.1,
+    steps: int = 150,
+    damping: float = 1e-2,
+) -> tuple[Tensor, Tensor]:
+    """As :func:`vsgd`, along the natural gradient of ``features(generator(z))``.
+
+    With the identity for features this is RSGD, and with the classifier's own last
+    hidden layer RSGD-C (Pegios et al., 2024). Six conjugate-gradient steps find the
+    direction, with no matrix.
+
+    Example:
+        >>> same, start = torch.nn.Identity(), torch.tensor([[2.0, 0.0]])
+        >>> stiff = lambda x: x * torch.tensor([1.0, 100.0])
+        >>> z, _ = rsgd(same, same, stiff, start, torch.tensor([1]), damping=0)
+        >>> z.abs().round(decimals=1)
+        tensor([[0., 0.]])
+    """
+
+    def move(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, _: int) -> Tensor:
+        metric = Pullback(lambda z: features(generator(z)), z.detach())
+        return -step * unit_rows(
+            metric.solve(_slope(loss, z), damping=damping, steps=6)
+        )
+
+    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
+
+
+def revise(
+    classifier: Classifiers,
+    generator: Function,
+    start: Tensor,
+    target: Tensor,
+    *,
+    confidence: Confidence = 0.0,
+    step: float = 0.1,
+    steps: int = 150,
+    weight: float = 0.02,
+) -> tuple[Tensor, Tensor]:
+    """As :func:`vsgd`, with ``weight`` times the pixel L1 distance added to the loss.
+
+    This is the objective of REVISE (Joshi et al., 2019).
+
+    Example:
+        >>> same, start = torch.nn.Identity(), torch.tensor([[2.0, 0.0]])
+        >>> revise(same, same, start, torch.tensor([1]), weight=5)[1]  # held back
+        tensor([False])
+    """
+    with torch.no_grad():
+        original = generator(start)
+
+    def move(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, _: int) -> Tensor:
+        moved = (images - original[rows]).abs().flatten(1).sum(1)
+        return -step * unit_rows(_slope(loss + weight * moved, z))
+
+    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
+
+
+def endpoint_only(
+    classifier: Classifiers,
+    generator: Function,
+    features: Function,
+    start: Tensor,
+    target: Tensor,
+    *,
+    confidence: Confidence = 0.0,
+    step: float = 0.1,
+    steps: int = 150,
+) -> tuple[Tensor, Tensor]:
+    """PCG's objective with no path: half the squared feature distance, plus λ CE.
+
+    The strength λ grows from 0.01 to 300 over the steps.
+
+    Example:
+        >>> same, start = torch.nn.Identity(), torch.tensor([[2.0, 0.0]])
+        >>> z, _ = endpoint_only(same, same, same, start, torch.tensor([1]))
+        >>> z.round(decimals=1)
+        tensor([[1., 1.]])
+    """
+    with torch.no_grad():
+        original = features(generator(start))
+
+    def move(
+        z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, count: int
+    ) -> Tensor:
+        energy = (features(images) - original[rows]).square().flatten(1).sum(1) / 2
+        return -step * unit_rows(
+            _slope(energy + 0.01 * 30_000 ** (count / steps) * loss, z)
+        )
+
+    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
+
+
+def _slope(values: Tensor, z: Tensor) -> Tensor:
+    return torch.autograd.grad(values.sum(), z)[0]
+
+
+@torch.enable_grad()
+def _walk(
+    goal: Goal,
+    generator: Function,
+    start: Tensor,
+    target: Tensor,
+    move: _Move,
+    steps: int,
+) -> tuple[Tensor, Tensor]:
+    before, after = start.detach().clone(), start.detach().clone()
+    valid = torch.zeros_like(target, dtype=torch.bool)
+    for count in range(steps + 1):
+        (rows,) = (~valid).nonzero(as_tuple=True)
+        z = after[rows].requires_grad_()
+        images = generator(z)
+        log_probs = goal.log_probs(images)
+        valid[rows] = met = goal.met(log_probs, target[rows])
+        if met.all() or count == steps:
+            break
+        moves = move(z, images, goal.loss(log_probs, target[rows]), rows, count)
+        before[rows[~met]] = after[rows[~met]]
+        after[rows[~met]] += moves[~met].detach()
+    with torch.no_grad():
+        for _ in range(6):
+            middle = (before + after) / 2
+            inside = (goal.met(goal.log_probs(generator(middle)), target) & valid)[
+                :, None
+            ]
+            before, after = before.where(inside, middle), middle.where(inside, after)
+    return after, valid

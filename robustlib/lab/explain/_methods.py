@@ -1,0 +1,141 @@
+"""Every method of Part IV by name, and the scores of what it finds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from robustlib._core.validation import require_choice
+from robustlib.geodesics import counterfactual, distance
+from robustlib.lab._claims import Premise
+from robustlib.lab._settings import by_scale
+from robustlib.lab.explain._classifiers import robust_accuracy
+from robustlib.lab.explain._descents import endpoint_only, revise, rsgd, vsgd
+from robustlib.lab.explain._studio import Queries, Studio
+from robustlib.lab.models import accuracy
+
+METHODS = ("VSGD", "REVISE", "RSGD", "RSGD-C", "endpoint only", "PCG")
+
+
+def find(
+    method: str,
+    studio: Studio,
+    kind: str,
+    queries: Queries,
+    *,
+    classifiers: Sequence[str] = ("standard",),
+    confidence: float | Sequence[float] = 0.9,
+    features: nn.Module | None = None,
+    **options: Any,
+) -> tuple[Tensor, Tensor]:
+    """The latent of a counterfactual for each query, and whether it is valid.
+
+    Args:
+        method: one of ``METHODS``.
+        studio: holds the networks.
+        kind: of its generator.
+        queries: what to explain. Only PCG uses the anchors.
+        classifiers: the roles of those that must agree.
+        confidence: the probability at which the search stops, or one for each.
+        features: of PCG and the endpoint search; by default the robust network's.
+        options: those of the method's own function.
+
+    Example:
+        >>> studio = Studio("digits")  # doctest: +ELLIPSIS
+        Smoke scale: ...
+        >>> asked = studio.queries("VAE", "test", 3, seed=0)
+        >>> find("VSGD", studio, "VAE", asked)[0].shape
+        torch.Size([3, 16])
+    """
+    require_choice("method", method, METHODS)
+    models = [studio.classifier(role) for role in classifiers], studio.generator(kind)
+    features = studio.features("robust") if features is None else features
+    task, options = queries[:2], {"confidence": confidence, **options}
+    hurried = {"shortening": 1, "iterations": 1} if method == "PCG" else {"steps": 2}
+    options |= by_scale(smoke=hurried, book={}, full={})
+    if method == "PCG":
+        result = counterfactual(
+            *models, features, *task, anchor=queries.anchor, **options
+        )
+        return result.latent, result.valid
+    if method == "endpoint only":
+        return endpoint_only(*models, features, *task, **options)
+    if method in ("RSGD", "RSGD-C"):
+        view = nn.Identity() if method == "RSGD" else studio.classifier("standard")[:3]
+        return rsgd(*models, view, *task, **options)
+    return (vsgd if method == "VSGD" else revise)(*models, *task, **options)
+
+
+@torch.no_grad()
+def scores(
+    studio: Studio,
+    kind: str,
+    queries: Queries,
+    latents: Tensor,
+    valid: Tensor,
+    *,
+    judge: str = "judge",
+    fallback: bool = False,
+) -> dict[str, float]:
+    """Percentages of all queries, and mean distances over the valid results.
+
+    ``valid`` and ``accepted`` are the percentages that reached the goal, and that the
+    judge also puts in the target class. ``L1`` and ``L2`` are in pixels; ``L_F``,
+    ``L_R`` and ``L_J`` are in the features of the standard and robust networks and the
+    judge. ``off data`` is the pixel distance to the nearest training image. If no
+    result is valid, the means are over all. With ``fallback``, the five distances are
+    over all queries, and a failure counts as its anchor: what one would show instead.
+
+    Example:
+        >>> studio = Studio("digits")  # doctest: +ELLIPSIS
+        Smoke scale: ...
+        >>> asked = studio.queries("VAE", "test", 3, seed=0)
+        >>> scores(studio, "VAE", asked, asked.start, asked.target < 0)["L2"]
+        0.0
+    """
+    generator = studio.generator(kind)
+    before, after = generator(queries.start), generator(latents)
+    shown = (
+        generator(latents.where(valid[:, None], queries.anchor)) if fallback else after
+    )
+    roles = {"L_F": "standard", "L_R": "robust", "L_J": judge}
+    each = {
+        "L1": distance(before, shown, p=1),
+        "L2": distance(before, shown),
+        **{
+            name: distance(before, shown, features=studio.features(role))
+            for name, role in roles.items()
+        },
+    }
+    accepted = valid & (studio.classifier(judge)(after).argmax(1) == queries.target)
+    counted = valid | ~valid.any()
+    return {
+        "valid": 100 * valid.float().mean().item(),
+        "accepted": 100 * accepted.float().mean().item(),
+        **{
+            name: values[counted | fallback].mean().item()
+            for name, values in each.items()
+        },
+        "off data": studio.off_data(after)[counted].mean().item(),
+    }
+
+
+def premises(studios: Mapping[str, Studio]) -> dict[str, Premise]:
+    """That each standard classifier has ``learnt``, and that an attack ``hurts`` it.
+
+    Example:
+        >>> list(premises({"leaves": Studio("leaves")}))  # doctest: +ELLIPSIS
+        Smoke scale: ...
+        ['learnt', 'hurts']
+    """
+    clean, lost = {}, {}
+    for name, studio in studios.items():
+        model, (x, y) = studio.classifier("standard"), studio.held_out["test"]
+        clean[name] = accuracy(model, x, y)
+        lost[name] = clean[name] - robust_accuracy(model, x, y, radius=studio.radius)
+    return {
+        "learnt": Premise("accuracy, %", pd.Series(clean), above=80),
+        "hurts": Premise("points lost to an attack", pd.Series(lost), above=30),
+    }
