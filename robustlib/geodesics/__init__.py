@@ -1,13 +1,15 @@
 """Shortest paths in a generator's latent space, and counterfactuals along them.
 
 Every function here runs the modules that it is given in evaluation mode, and puts
-their mode back. Chapter: :doc:`/book/geodesics/pullback`.
+their mode back. That does not reach a method such as ``model.decode`` that reads
+``self.training`` itself; call ``eval()`` on such a model.
+Chapter: :doc:`/book/geodesics/pullback`.
 """
 
 from robustlib.geodesics._counterfactual import Counterfactual, counterfactual
 from robustlib.geodesics._features import LayerFeatures
 from robustlib.geodesics._geodesic import geodesic
-from robustlib.geodesics._inversion import invert
+from robustlib.geodesics._inversion import Inversion, invert
 from robustlib.geodesics._measures import (
     distance,
     frechet_feature_distance,
@@ -21,6 +23,7 @@ from robustlib.geodesics._pullback import Pullback
 
 __all__ = [
     "Counterfactual",
+    "Inversion",
     "LayerFeatures",
     "Metric",
     "Path",

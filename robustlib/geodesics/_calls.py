@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from robustlib._core.devices import no_autocast
 from robustlib._core.validation import require_finite, require_floats
 
 Function = Callable[[Tensor], Tensor]
@@ -35,6 +36,18 @@ def evaluating() -> Iterator[None]:
         handle.remove()
         for module in switched:
             module.training = True
+
+
+@contextmanager
+def solving(like: Tensor) -> Iterator[None]:
+    """Evaluation mode and full precision, with gradients only where asked for."""
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        no_autocast(like.device),
+        evaluating(),
+    ):
+        yield
 
 
 def rows_of(name: str, function: Function, inputs: Tensor) -> Tensor:

@@ -10,17 +10,17 @@ from robustlib._core.progress import progress
 from robustlib._core.validation import require_alike, require_integer, require_number
 from robustlib.geodesics._calls import (
     Function,
-    evaluating,
     read_latents,
     require_same_shape,
     rows_of,
+    solving,
 )
+from robustlib.geodesics._conditioning import span
 from robustlib.geodesics._geodesic import (
     bend,
     require_segments,
     resampled,
     shorten,
-    span,
 )
 from robustlib.geodesics._goal import Goal, find_anchor, read_target
 from robustlib.geodesics._metric import squared_steps
@@ -100,14 +100,14 @@ def counterfactual(
         features: from images to ``[n, ...]``, such as a :class:`LayerFeatures`.
         start: ``[batch, d]``; see :func:`invert`.
         target: ``[batch]``, class numbers.
-        anchor: ``[batch, d]``, latents of the target class. By default they are sought
-            among standard normal draws.
+        anchor: ``[batch, d]``, latents of the target class. If omitted, or of another
+            class, they are sought among standard normal draws.
         confidence: the least probability for the target, or one for each classifier.
             It must be ranked first in any case.
-        segments: :math:`T`.
+        segments: :math:`T`. At 1 there is no path, only a search for the end.
         shortening: the iterations of Phase 1, at most.
-        strengths: the values of :math:`\lambda`. A row that is still not valid gets up
-            to three more rounds, each five times as strong.
+        strengths: the values of :math:`\lambda`. If all of them let a row's end fall
+            short, it gets up to three more rounds, each five times as strong.
         iterations: for each of them, at most.
         reanchor: whether each search starts from the cut path. If not, it starts from
             the whole of the last one.
@@ -131,33 +131,29 @@ def counterfactual(
     require_integer("shortening", shortening, minimum=0)
     require_integer("iterations", iterations, minimum=0)
     strengths = [require_number("A strength", value, zero=False) for value in strengths]
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        evaluating(),
-        progress("counterfactuals", len(strengths) + 1) as bar,
-    ):
+    with solving(start), progress("counterfactuals", len(strengths) + 1) as bar:
         search = _Search(goal, generator, features, start, target)
-        if anchor is None:
-            anchor = find_anchor(
-                goal, search.draw, search.describe, start, search.target
-            )
+        anchor = search.anchors(start, anchor)
         line = resampled(torch.stack([start, anchor], 1), segments)
-        waypoints, settled = shorten(search.embed, line, shortening, _TOLERANCE)
+        waypoints, settled = shorten(
+            search.embed, line, shortening, _TOLERANCE, rescale=False
+        )
         scale, reach = search.energy(waypoints), span(line)
         scale, reach = scale.where(scale > 0, 1), reach.where(reach > 0, 1)
-        cut = search.cut_and_keep(waypoints, settled)
+        cut, _ = search.cut_and_keep(waypoints, settled)
         bar.update()
         further = [_GROWTH**k * strengths[-1] for k in _FURTHER] if strengths else []
+        held = torch.zeros_like(settled)
         for count, strength in enumerate([*strengths, *further]):
-            (rows,) = (~search.found | (count < len(strengths))).nonzero(as_tuple=True)
+            (rows,) = (~held | (count < len(strengths))).nonzero(as_tuple=True)
             if len(rows) == 0:
                 break
             waypoints = cut if reanchor else waypoints
             waypoints[rows], settled[rows] = search.pull(
                 rows, waypoints, strength * scale, reach, iterations
             )
-            cut = search.cut_and_keep(waypoints, settled)
+            cut, valid = search.cut_and_keep(waypoints, settled)
+            held |= valid
             bar.update(count < len(strengths))
         return search.result()
 
@@ -219,12 +215,21 @@ class _Search:
             reach=reach[chosen],
         )
 
-    @property
-    def found(self) -> Tensor:
-        return self._length.isfinite()
+    def anchors(self, start: Tensor, given: Tensor | None) -> Tensor:
+        """The given anchors, and new ones in place of any that is of another class."""
+        if given is None:
+            return find_anchor(self.goal, self.draw, self.describe, start, self.target)
+        ranks_first = Goal.of(self.goal.classifiers, 0.0).met
+        wrong = ~ranks_first(self.goal.log_probs(self.draw(given)), self.target)
+        anchors = given.clone()
+        if wrong.any():
+            anchors[wrong] = find_anchor(
+                self.goal, self.draw, self.describe, start[wrong], self.target[wrong]
+            )
+        return anchors
 
-    def cut_and_keep(self, waypoints: Tensor, settled: Tensor) -> Tensor:
-        """Each path as far as its first valid point, or whole if it has none."""
+    def cut_and_keep(self, waypoints: Tensor, settled: Tensor) -> tuple[Tensor, Tensor]:
+        """Each path up to its first valid point, or whole; and which have one."""
         segments = waypoints.shape[1] - 1
         met = self._met(waypoints)
         first = met.byte().argmax(1).where(met.any(1), segments).to(waypoints.dtype)
@@ -242,7 +247,7 @@ class _Search:
             settled.where(better, self._settled),
             length.where(better, self._length),
         )
-        return cut
+        return cut, length.isfinite()
 
     def result(self) -> Counterfactual:
         latent = self._best[:, -1]
@@ -251,7 +256,7 @@ class _Search:
         probability = log_probs[0].gather(1, self.target[:, None])[:, 0].exp()
         path = measured(self.embed, self._best, self._settled)
         return Counterfactual(
-            frames[:, -1], latent, path, frames, self.found, probability
+            frames[:, -1], latent, path, frames, self._length.isfinite(), probability
         )
 
     def _met(self, points: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustlib._core.devices import no_autocast, to_device
+from robustlib._core.devices import to_device
 from robustlib._core.validation import (
     require_alike,
     require_finite,
@@ -17,8 +17,9 @@ from robustlib._core.validation import (
     require_integer,
     require_number,
 )
-from robustlib.geodesics._calls import evaluating, read_latents, require_same_shape
-from robustlib.geodesics._metric import Geometry, Metric, embedded, squared_steps
+from robustlib.geodesics._calls import read_latents, require_same_shape, solving
+from robustlib.geodesics._conditioning import span, survey
+from robustlib.geodesics._metric import Geometry, squared_steps
 from robustlib.geodesics._minimise import minimise
 from robustlib.geodesics._path import Path, measured, spline_at
 
@@ -44,7 +45,9 @@ def geodesic(
     with one pass forward and back through :math:`\Phi` for each iteration, and no
     Jacobian. Pairs are solved independently. The answer is the geodesic that the first
     path leads to; another may be shorter, so try ``initial`` if there are obstacles.
-    It carries no gradient. Chapter: :doc:`/book/geodesics/shortest-paths`.
+    Coordinates may have any units, but an oblique direction that is thousands of times
+    cheaper than the rest can go unnoticed. The result carries no gradient, and autocast
+    is off. Chapter: :doc:`/book/geodesics/shortest-paths`.
 
     Args:
         embed: :math:`\Phi`, from ``[n, d]`` to ``[n, ...]``, row by row; or a
@@ -75,15 +78,17 @@ def geodesic(
     require_segments(segments)
     require_integer("iterations", iterations, minimum=0)
     require_number("tolerance", tolerance)
-    with torch.inference_mode(False), torch.no_grad(), evaluating():
+    with solving(start):
         stops = [first[:, None], *_stops(initial, start), last[:, None]]
         waypoints = resampled(torch.cat(stops, 1), segments)
-        path = measured(embed, *shorten(embed, waypoints, iterations, tolerance))
+        path = measured(
+            embed, *shorten(embed, waypoints, iterations, tolerance, rescale=True)
+        )
     return path if start.ndim == 2 else Path(*(part[0] for part in vars(path).values()))
 
 
 def require_segments(segments: int) -> None:
-    if require_integer("segments", segments, minimum=2) > MOST_SEGMENTS:
+    if require_integer("segments", segments, minimum=1) > MOST_SEGMENTS:
         raise ValueError(
             f"segments must be at most {MOST_SEGMENTS}, got {segments}. Use fewer; "
             "the path can be evaluated between its waypoints."
@@ -97,16 +102,31 @@ def resampled(waypoints: Tensor, segments: int, until: Tensor | None = None) -> 
 
 
 def shorten(
-    geometry: Geometry, waypoints: Tensor, iterations: int, tolerance: float
+    geometry: Geometry,
+    waypoints: Tensor,
+    iterations: int,
+    tolerance: float,
+    *,
+    rescale: bool,
 ) -> tuple[Tensor, Tensor]:
     """Minimise the energy with both ends fixed: the waypoints, and which converged."""
     segments = waypoints.shape[1] - 1
+    if segments == 1:
+        return waypoints, waypoints.new_ones(len(waypoints), dtype=torch.bool)
 
     def energy(points: Tensor, _: Tensor) -> Tensor:
-        return squared_steps(geometry, points).abs().sum(1) * (segments / 2)
+        return squared_steps(geometry, points).sum(1) * (segments / 2)
 
-    floor = _rounding(geometry, waypoints).square()
-    return bend(energy, waypoints, iterations=iterations, tolerance=tolerance + floor)
+    stretch, rounding = survey(geometry, waypoints)
+    stretch = stretch if rescale else torch.ones_like(stretch)
+    return bend(
+        energy,
+        waypoints,
+        reach=span(waypoints / stretch),
+        stretch=stretch,
+        iterations=iterations,
+        tolerance=tolerance + rounding.square(),
+    )
 
 
 def bend(
@@ -116,28 +136,24 @@ def bend(
     iterations: int,
     tolerance: Tensor | float,
     free_end: bool = False,
-    reach: Tensor | None = None,
+    reach: Tensor,
+    stretch: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Minimise ``objective(waypoints, rows)`` over all waypoints that may move."""
     modes = to_device(_modes(waypoints.shape[1] - 1, free_end), waypoints)
 
-    def moved(amounts: Tensor, base: Tensor) -> Tensor:
-        with no_autocast(base.device):
-            return base + modes @ amounts.view(len(base), modes.shape[1], -1)
+    def moved(amounts: Tensor, rows: Tensor | slice) -> Tensor:
+        change = modes @ amounts.view(len(amounts), modes.shape[1], -1)
+        return waypoints[rows] + (change if stretch is None else change * stretch[rows])
 
     amounts, converged = minimise(
-        lambda amounts, rows: objective(moved(amounts, waypoints[rows]), rows),
+        lambda amounts, rows: objective(moved(amounts, rows), rows),
         waypoints.new_zeros(len(waypoints), modes.shape[1] * waypoints.shape[2]),
-        reach=span(waypoints) if reach is None else reach,
+        reach=reach,
         tolerance=tolerance,
         iterations=iterations,
     )
-    return moved(amounts, waypoints), converged
-
-
-def span(waypoints: Tensor) -> Tensor:
-    """The length of each polyline in the latent coordinates."""
-    return waypoints.diff(dim=1).norm(dim=2).sum(1)
+    return moved(amounts, slice(None)), converged
 
 
 @functools.lru_cache(maxsize=8)
@@ -150,22 +166,6 @@ def _modes(segments: int, free_end: bool) -> NDArray[Any]:
     modes = np.sin(np.pi * np.linspace(0, 1, segments + 1)[:, None] * waves)
     modes[-1] *= free_end
     return modes / np.sqrt(segments * np.square(np.diff(modes, axis=0)).sum(0))
-
-
-def _rounding(geometry: Geometry, waypoints: Tensor) -> Tensor:
-    """The share of a segment that is lost to rounding; no search can do better."""
-    if isinstance(geometry, Metric):
-        if (least := squared_steps(geometry, waypoints).min()) < -1e-6:
-            raise ValueError(
-                "A metric must be positive semi-definite, got a step of squared "
-                f"length {least:.3g}. Check the signs of tensor_at."
-            )
-        views = [waypoints]
-    else:
-        views = [waypoints, embedded(geometry, waypoints)]
-    ratios = [view.norm(dim=2).amax(1) / span(view) for view in views]
-    share = 4 * torch.finfo(waypoints.dtype).eps * waypoints.shape[1]
-    return (share * torch.stack(ratios).sum(0)).nan_to_num(1).clamp(max=1)
 
 
 def _stops(initial: Tensor | None, start: Tensor) -> list[Tensor]:

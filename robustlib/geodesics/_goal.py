@@ -73,15 +73,17 @@ class Goal:
         return torch.stack(votes).all(0)
 
 
-def read_target(target: Tensor, start: Tensor, classes: int) -> Tensor:
-    require_tensor("target", target)
+def read_target(
+    target: Tensor, start: Tensor, classes: int, name: str = "target"
+) -> Tensor:
+    require_tensor(name, target)
     if target.is_floating_point() or target.shape != start.shape[:1]:
         raise ValueError(
-            f"target must hold one integer for each row, shape [{len(start)}], got "
+            f"{name} must hold one integer for each row, shape [{len(start)}], got "
             f"{target.dtype} of shape {list(target.shape)}. Pass class numbers."
         )
     inside = (target >= 0) & (target < classes)
-    require_all("target", target, inside, f"lie in 0 to {classes - 1}", "Count from 0.")
+    require_all(name, target, inside, f"lie in 0 to {classes - 1}", "Count from 0.")
     return target.to(start.device, torch.long, copy=True)
 
 

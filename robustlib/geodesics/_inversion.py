@@ -1,6 +1,7 @@
 """The latent of a given image."""
 
-import torch
+from typing import NamedTuple
+
 from torch import Tensor
 
 from robustlib._core.validation import (
@@ -11,12 +12,26 @@ from robustlib._core.validation import (
 )
 from robustlib.geodesics._calls import (
     Function,
-    evaluating,
     read_latents,
     require_same_shape,
     rows_of,
+    solving,
 )
 from robustlib.geodesics._minimise import minimise
+
+
+class Inversion(NamedTuple):
+    """What :func:`invert` found.
+
+    Attributes:
+        latent: ``[batch, d]``.
+        image: the generator's output there.
+        converged: ``[batch]``, whether the search had settled, on a good fit or not.
+    """
+
+    latent: Tensor
+    image: Tensor
+    converged: Tensor
 
 
 def invert(
@@ -27,14 +42,14 @@ def invert(
     features: Function | None = None,
     prior: float = 0.0,
     iterations: int = 100,
-) -> Tensor:
+) -> Inversion:
     r"""Latents whose images are close to ``images``: the start of a counterfactual.
 
     .. math:: \min_z\ \operatorname{mean} (g(z) - x)^2
         + \lVert h(g(z)) - h(x) \rVert^2 + \text{prior} \cdot \operatorname{mean} z^2
 
     The search is local, and a generator may be unable to draw the image at all. So
-    look at ``generator(result)``: that is what a counterfactual will explain.
+    look at the result's ``image``: that is what a counterfactual will explain.
     Chapter: :doc:`/book/geodesics/counterfactuals`.
 
     Args:
@@ -49,7 +64,7 @@ def invert(
         >>> import torch
         >>> from robustlib.geodesics import invert
         >>> image = torch.tensor([[1.0, -2.0]]).sinh()
-        >>> invert(torch.sinh, image, torch.zeros(1, 2)).round(decimals=2)
+        >>> invert(torch.sinh, image, torch.zeros(1, 2)).latent.round(decimals=2)
         tensor([[ 1., -2.]])
     """
     initial = read_latents("initial", initial)
@@ -57,7 +72,7 @@ def invert(
     require_finite("images", images)
     require_number("prior", prior)
     require_integer("iterations", iterations, minimum=0)
-    with torch.inference_mode(False), torch.no_grad(), evaluating():
+    with solving(initial):
         initial, images = initial.clone(), images.clone()
         drawn = rows_of("generator", generator, initial)
         require_same_shape("images", images, "generator(initial)", drawn)
@@ -72,6 +87,7 @@ def invert(
             return value + prior * z.square().mean(1)
 
         reach = initial.norm(dim=1).clamp(min=initial.shape[1] ** 0.5) / 2
-        return minimise(
+        z, converged = minimise(
             misfit, initial, reach=reach, tolerance=1e-6, iterations=iterations
-        )[0]
+        )
+        return Inversion(z, generator(z), converged)

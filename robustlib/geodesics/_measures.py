@@ -141,7 +141,7 @@ def neighbour_margin(
     """
     points, examples = _read_clouds(points, examples, least=1)
     own = read_target(target, points, 2**31)[:, None] == read_target(
-        labels, examples, 2**31
+        labels, examples, 2**31, "labels"
     )
     fewest = int(torch.stack([own.sum(1), (~own).sum(1)]).min())
     if require_integer("neighbours", neighbours, minimum=1) > fewest:
@@ -149,7 +149,7 @@ def neighbour_margin(
             f"neighbours must not exceed the examples on either side, got {neighbours} "
             f"and a side with {fewest}. Pass more examples of every target."
         )
-    distances = torch.cdist(points, examples)
+    distances = torch.cdist(points - examples.mean(0), examples - examples.mean(0))
     to_others, to_target = (
         distances.where(side, math.inf).topk(neighbours, largest=False).values.mean(1)
         for side in (~own, own)

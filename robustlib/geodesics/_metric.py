@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from robustlib.geodesics._calls import Function, rows_of
@@ -39,17 +38,34 @@ def squared_steps(geometry: Geometry, points: Tensor) -> Tensor:
     """``[batch, steps]``, from ``[batch, steps + 1, d]``."""
     if not isinstance(geometry, Metric):
         return embedded(geometry, points).diff(dim=1).square().sum(2)
-    steps, size = points.diff(dim=1), points.shape[2]
-    middles = torch.add(points[:, :-1], steps, alpha=0.5).flatten(0, 1)
-    tensors = geometry.tensor_at(middles)
+    steps = points.diff(dim=1)
+    outer = steps.unsqueeze(3) * steps.unsqueeze(2)
+    return (tensors_along(geometry, points) * outer).sum((2, 3)).abs()
+
+
+def tensors_along(metric: Metric, points: Tensor) -> Tensor:
+    """``[batch, steps, d, d]``, at the middle of each step."""
+    middles, size = (
+        ((points[:, :-1] + points[:, 1:]) / 2).flatten(0, 1),
+        points.shape[2],
+    )
+    tensors = metric.tensor_at(middles)
     if not isinstance(tensors, Tensor) or tensors.shape != (len(middles), size, size):
         raise ValueError(
             f"A metric must map [n, {size}] to [n, {size}, {size}], got "
             f"{getattr(tensors, 'shape', type(tensors))} for n = {len(middles)}. "
             "Return one matrix for each row."
         )
-    outer = steps.unsqueeze(3) * steps.unsqueeze(2)
-    return (tensors.view_as(outer) * outer).sum((2, 3))
+    if (
+        middles.requires_grad
+        and not tensors.requires_grad
+        and (tensors != tensors[0]).any()
+    ):
+        raise ValueError(
+            "A metric that varies must be differentiable, got one with no gradient. "
+            "Remove no_grad, detach and NumPy from it, or pass an embedding."
+        )
+    return tensors.unflatten(0, (len(points), -1)).to(points.dtype)
 
 
 def embedded(embed: Function, points: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular, vecdot
 
-from robustlib._core.devices import no_autocast
 from robustlib._core.progress import progress
 
 # The values [rows] at the points [rows, n], which belong to the problems [rows].
@@ -28,8 +27,9 @@ def minimise(
 ) -> tuple[Tensor, Tensor]:
     """The minimisers of non-negative functions, and whether each was reached.
 
-    ``reach``, ``[rows]``, is the longest step allowed. A row is done when twice running
-    the decrease that its model predicts is below ``tolerance`` times its value.
+    ``reach``, ``[rows]``, is the longest step allowed, until a row has come further
+    than that. A row is done when twice running the decrease that its model predicts is
+    below ``tolerance`` times its value.
     """
     search = _Search(objective, start, reach, tolerance)
     answer, reached = start.clone(), torch.zeros_like(search.level)
@@ -63,7 +63,7 @@ class _Search:
             )
         self._moves, self._changes = x.new_zeros(2, len(x), 0, x.shape[1])
         self._scale = reach.square() / (2 * self._value + self._limits.tiny**0.5)
-        self._reach, self._longest = reach, reach / 2
+        self._origin, self._reach, self._longest = x, reach, reach / 2
         self._tolerance = tolerance + torch.zeros_like(self._value)
         self.level = torch.zeros_like(self.rows, dtype=torch.bool)
 
@@ -93,7 +93,8 @@ class _Search:
         # Near the end rounding hides the decrease, but the slopes still show it.
         slack = (curvature < 1.8 * promised) * (256 * self._limits.eps * self._value)
         better = (value <= self._value - 1e-4 * promised + slack) & curvature.isfinite()
-        longer = self._reach.minimum(4 * self._longest)
+        reach = self._reach.maximum((self.x - self._origin).norm(dim=1))
+        longer = reach.minimum(4 * self._longest)
         self._longest = longer.where(better, size * share / 4)
         self.x = trial.where(better[:, None], self.x)
         self._slope = slope.where(better[:, None], self._slope)
@@ -116,12 +117,11 @@ def _newton_step(
     slope: Tensor, moves: Tensor, changes: Tensor, scale: Tensor
 ) -> Tensor:
     """The two-loop recursion, as two triangular solves. Unused pairs are zero."""
-    with no_autocast(slope.device):
-        products = moves @ changes.mT
-        diagonal = products.diagonal(dim1=1, dim2=2)
-        diagonal += diagonal == 0
-        alpha = solve_triangular(products, moves @ slope[..., None], upper=True)
-        middle = scale[:, None, None] * (slope[..., None] - changes.mT @ alpha)
-        right = diagonal[..., None] * alpha - changes @ middle
-        beta = solve_triangular(products.mT, right, upper=False)
-        return -(middle + moves.mT @ beta)[..., 0]
+    products = moves @ changes.mT
+    diagonal = products.diagonal(dim1=1, dim2=2)
+    diagonal += diagonal == 0
+    alpha = solve_triangular(products, moves @ slope[..., None], upper=True)
+    middle = scale[:, None, None] * (slope[..., None] - changes.mT @ alpha)
+    right = diagonal[..., None] * alpha - changes @ middle
+    beta = solve_triangular(products.mT, right, upper=False)
+    return -(middle + moves.mT @ beta)[..., 0]

@@ -32,7 +32,7 @@ class Path:
         length: ``[batch]``, of the spline, on a grid 8 times finer than the waypoints.
         energy: ``[batch]``, on that grid. At constant speed it is half the squared
             length.
-        converged: ``[batch]``, whether the search found a stationary point *and* the
+        converged: ``[batch]``, whether the search expects no further gain *and* the
             fine length is within 10% of the waypoints' own. The second fails if
             they have jumped over something; use more segments.
 
@@ -63,7 +63,8 @@ def path_length(geometry: Geometry, points: Tensor) -> Tensor:
 
     .. math:: \sum_i \lVert \Phi(z_{i+1}) - \Phi(z_i) \rVert
 
-    Use it to measure a path in a geometry other than the one that chose it.
+    Use it to measure a path in a geometry other than the one that chose it. The result
+    carries no gradient.
     Chapter: :doc:`/book/geodesics/shortest-paths`.
 
     Args:
@@ -84,7 +85,7 @@ def path_length(geometry: Geometry, points: Tensor) -> Tensor:
         )
     with evaluating():
         squares = _in_pieces(geometry, points.reshape(-1, *points.shape[-2:]), 16)
-    return squares.clamp(min=0).sqrt().sum(1).reshape(points.shape[:-2])
+    return squares.sqrt().sum(1).reshape(points.shape[:-2])
 
 
 def measured(geometry: Geometry, waypoints: Tensor, stationary: Tensor) -> Path:
@@ -94,7 +95,9 @@ def measured(geometry: Geometry, waypoints: Tensor, stationary: Tensor) -> Path:
     length = squares.sqrt().sum(1)
     coarse = _in_pieces(geometry, waypoints, segments).sqrt().sum(1)
     # Between ends that the geometry cannot tell apart, both lengths are mere rounding.
-    resolved = (length <= _GAP * coarse) | (squares.amin(1) == 0) & (coarse == 0)
+    resolved = (length.maximum(coarse) <= _GAP * length.minimum(coarse)) | (
+        squares.amin(1) == 0
+    ) & (coarse == 0)
     energy = squares.sum(1) * (squares.shape[1] / 2)
     return Path(waypoints, length, energy, stationary & resolved)
 

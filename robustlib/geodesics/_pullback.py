@@ -70,7 +70,9 @@ class Pullback:
         r"""Approach :math:`(G + \mu I)^{-1} b` by conjugate gradients, for ``[n, d]``.
 
         With the gradient of a loss as ``b``, this is the natural gradient. It is exact
-        after :math:`d` steps, rounding aside, and fewer act as a further damping.
+        after :math:`d` steps, rounding aside, and fewer act as a further damping. If
+        :math:`G` is singular and ``b`` has a part that it cannot reach, pass a damping;
+        without one the search ends on meeting a blind direction.
 
         Args:
             b: the right-hand sides.
@@ -81,13 +83,18 @@ class Pullback:
         require_number("damping", damping)
         x, residual, direction = torch.zeros_like(b), b, b
         error = first_error = vecdot(b, b)[:, None]
+        stiffest = torch.zeros_like(error)
         for step in range(require_integer("steps", steps, minimum=1)):
             image = self._times(direction)
             if step == 0:
                 shift = damping * _ratio(vecdot(b, image)[:, None], error)
             image = image + shift * direction
             unsolved = error > torch.finfo(b.dtype).eps ** 2 * first_error
-            length = _ratio(error * unsolved, vecdot(direction, image)[:, None])
+            curvature = vecdot(direction, image)[:, None]
+            stiffness = _ratio(curvature, vecdot(direction, direction)[:, None])
+            stiffest = stiffest.maximum(stiffness)
+            unsolved &= stiffness > 16 * torch.finfo(b.dtype).eps * stiffest
+            length = _ratio(error * unsolved, curvature)
             x, residual = x + length * direction, residual - length * image
             before, error = error, vecdot(residual, residual)[:, None]
             direction = residual + _ratio(error * unsolved, before) * direction

@@ -94,11 +94,34 @@ def test_an_anchor_beyond_all_draws_is_climbed_to():
 
 
 def test_a_schedule_that_is_too_weak_is_carried_on():
-    start = torch.zeros(1, 1)  # on a line, a strength of 4 reaches the boundary
-    options = {"anchor": start + 2**0.5, "strengths": [0.1]}
-    assert counterfactual(
-        beyond(2, sharpness=1), SAME, SAME, start, ONE, **options
-    ).valid
+    start, gentle = torch.zeros(1, 2), beyond(2, sharpness=0.1)
+    result = counterfactual(gentle, SAME, SAME, start, ONE, anchor=start + 3)
+    assert result.image[0].tolist() == pytest.approx([2, 0], abs=0.03)
+
+
+def test_an_anchor_of_the_wrong_class_is_replaced():
+    start = torch.zeros(1, 2)
+    result = counterfactual(beyond(2), SAME, SAME, start, ONE, anchor=start + 0.02)
+    assert result.valid and result.path.length < 2.02
+
+
+def test_one_segment_searches_for_the_nearest_end():
+    start, anchor = torch.tensor([[[1.0, 1.0]], [[4.0, -0.3]]])
+    result = counterfactual(
+        beyond(2), polar, SAME, start, ONE, anchor=anchor, segments=1
+    )
+    assert result.image[0].tolist() == pytest.approx([2, math.sin(1)], abs=0.05)
+
+
+def test_a_result_found_under_autocast_is_valid_outside_it():
+    with lab.seeded(0):
+        network = nn.Sequential(nn.Linear(8, 32), nn.SiLU(), nn.Linear(32, 2))
+        network[2].weight.data *= 30
+        start = torch.randn(20, 8)
+    target = network(start).argmin(1)
+    with torch.autocast("cpu"):
+        result = counterfactual(network, SAME, SAME, start, target)
+    assert result.valid.all() and network(result.image).argmax(1).equal(target)
 
 
 def test_each_row_has_its_own_fate():
@@ -131,10 +154,16 @@ def test_networks_are_left_as_they_were_and_nothing_strays(as_if_on_a_gpu):
 def test_inversion_finds_the_latent_and_the_prior_shrinks_it():
     z = torch.tensor([[1.0, 0.5], [2.0, -1.0]])
     found = invert(polar, polar(z), torch.tensor([[1.0, 0.0]] * 2), features=torch.exp)
-    torch.testing.assert_close(found, z, atol=1e-3, rtol=0)
+    torch.testing.assert_close(found.latent, z, atol=1e-3, rtol=0)
     torch.testing.assert_close(
-        invert(SAME, z, 0 * z, prior=3), z / 4, atol=1e-3, rtol=0
+        invert(SAME, z, 0 * z, prior=3).latent, z / 4, atol=1e-3, rtol=0
     )
+
+
+def test_inversion_travels_far_and_says_when_it_stops_short():
+    far, origin = torch.tensor([[[1000.0, 0.0]], [[0.0, 0.0]]])
+    assert invert(SAME, far, origin).image[0].tolist() == pytest.approx([1000, 0])
+    assert not invert(SAME, far, origin, iterations=3).converged
 
 
 Z = torch.zeros(1, 2)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from benchmarks.surfaces import SURFACES, polar, sphere
+from benchmarks.surfaces import SURFACES, half_plane, polar, sheared, sphere
 from robustlib import lab
 from robustlib.geodesics import Metric, Pullback, geodesic, path_length
 
@@ -79,6 +79,33 @@ def test_units_do_not_matter(unit):
     )
     assert path.converged and path.length.item() == pytest.approx(
         unit * 5**0.5, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e3, 1e5])
+def test_nor_do_the_units_of_one_coordinate(unit):
+    path = geodesic(
+        lambda z: sheared(z / torch.tensor([1, unit])),
+        *ends("sheared plane", torch.float32),
+    )
+    assert path.converged and path.length.item() == pytest.approx(2, rel=1e-4)
+
+
+def test_a_huge_constant_feature_costs_no_accuracy():
+    path = geodesic(
+        lambda z: nn.functional.pad(sheared(z), (0, 1), value=1e5),
+        *ends("sheared plane", torch.float32),
+        segments=200,
+    )
+    assert path.converged and path.length.item() == pytest.approx(2, rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_constant_metric_that_is_blind_along_the_path(size):
+    v = size * torch.tensor([1.0, 3.0]) / 7
+    blind = Metric(lambda z: v.outer(v).expand(len(z), 2, 2))
+    assert (
+        geodesic(blind, torch.zeros(2), torch.tensor([3.0, -1.0])).length < size / 500
     )
 
 
@@ -190,6 +217,11 @@ A, B = torch.tensor([[1.0, 0.0], [2.0, 1.0]])
         (lambda: geodesic(torch.log, -A, B), ValueError, "domain"),
         (lambda: geodesic(Metric(torch.exp), A, B), ValueError, "one matrix"),
         (lambda: geodesic(Metric(lambda z: -z.diag_embed()), A, B), ValueError, "semi"),
+        (
+            lambda: geodesic(Metric(lambda z: half_plane(z.detach())), A + 1, B + 1),
+            ValueError,
+            "differentiable",
+        ),
         (lambda: geodesic(polar, A, B)(1.5), ValueError, r"\[0, 1\]"),
         (lambda: path_length(polar, A), ValueError, "more times"),
     ],

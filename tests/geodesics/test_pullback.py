@@ -43,6 +43,11 @@ def test_solving_with_and_without_damping():
     assert not metric.solve(0 * b).any()
 
 
+def test_a_singular_metric_does_not_blow_up():
+    metric = Pullback(nn.functional.normalize, torch.tensor([[1.0, 2.0, 3.0]]))
+    assert metric.solve(torch.eye(1, 3)).norm() < 1e4  # rounding alone would give 1e14
+
+
 def test_a_latent_too_large_for_a_matrix_still_has_products():
     z = torch.ones(1, 10**6)
     metric = Pullback(lambda z: 3 * z, z)

@@ -23,7 +23,6 @@ def stiff(x):
     [
         (explain.vsgd, (), {}, [1, 1]),
         (explain.rsgd, (stiff,), {"damping": 0}, [1.8, 0.2]),
-        (explain.endpoint_only, (stiff,), {"step": 0.02, "steps": 600}, [1.8, 0.2]),
     ],
 )
 def test_each_walk_ends_at_the_nearest_flip_of_its_metric(walk, features, options, end):

@@ -5,7 +5,7 @@ Chapter: :doc:`/book/geodesics/networks`.
 """
 
 from robustlib.lab.explain._classifiers import robust_accuracy
-from robustlib.lab.explain._descents import endpoint_only, revise, rsgd, vsgd
+from robustlib.lab.explain._descents import revise, rsgd, vsgd
 from robustlib.lab.explain._generators import VAE, StyleGenerator
 from robustlib.lab.explain._methods import METHODS, find, premises, scores
 from robustlib.lab.explain._studio import Queries, Studio
@@ -16,7 +16,6 @@ __all__ = [
     "Queries",
     "Studio",
     "StyleGenerator",
-    "endpoint_only",
     "find",
     "premises",
     "revise",

@@ -111,41 +111,6 @@ def revise(
     return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
 
 
-def endpoint_only(
-    classifier: Classifiers,
-    generator: Function,
-    features: Function,
-    start: Tensor,
-    target: Tensor,
-    *,
-    confidence: Confidence = 0.0,
-    step: float = 0.1,
-    steps: int = 150,
-) -> tuple[Tensor, Tensor]:
-    """PCG's objective with no path: half the squared feature distance, plus λ CE.
-
-    The strength λ grows from 0.01 to 300 over the steps.
-
-    Example:
-        >>> same, start = torch.nn.Identity(), torch.tensor([[2.0, 0.0]])
-        >>> z, _ = endpoint_only(same, same, same, start, torch.tensor([1]))
-        >>> z.round(decimals=1)
-        tensor([[1., 1.]])
-    """
-    with torch.no_grad():
-        original = features(generator(start))
-
-    def move(
-        z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, count: int
-    ) -> Tensor:
-        energy = (features(images) - original[rows]).square().flatten(1).sum(1) / 2
-        return -step * unit_rows(
-            _slope(energy + 0.01 * 30_000 ** (count / steps) * loss, z)
-        )
-
-    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
-
-
 def _slope(values: Tensor, z: Tensor) -> Tensor:
     return torch.autograd.grad(values.sum(), z)[0]
 

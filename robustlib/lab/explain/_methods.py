@@ -12,7 +12,7 @@ from robustlib.geodesics import counterfactual, distance
 from robustlib.lab._claims import Premise
 from robustlib.lab._settings import by_scale
 from robustlib.lab.explain._classifiers import robust_accuracy
-from robustlib.lab.explain._descents import endpoint_only, revise, rsgd, vsgd
+from robustlib.lab.explain._descents import revise, rsgd, vsgd
 from robustlib.lab.explain._studio import Queries, Studio
 from robustlib.lab.models import accuracy
 
@@ -33,10 +33,10 @@ def find(
     """The latent of a counterfactual for each query, and whether it is valid.
 
     Args:
-        method: one of ``METHODS``.
+        method: one of ``METHODS``. ``"endpoint only"`` is PCG with a single segment.
         studio: holds the networks.
         kind: of its generator.
-        queries: what to explain. Only PCG uses the anchors.
+        queries: what to explain. The four walks do not use the anchors.
         classifiers: the roles of those that must agree.
         confidence: the probability at which the search stops, or one for each.
         features: of PCG and the endpoint search; by default the robust network's.
@@ -53,15 +53,15 @@ def find(
     models = [studio.classifier(role) for role in classifiers], studio.generator(kind)
     features = studio.features("robust") if features is None else features
     task, options = queries[:2], {"confidence": confidence, **options}
-    hurried = {"shortening": 1, "iterations": 1} if method == "PCG" else {"steps": 2}
+    anchored = method in ("PCG", "endpoint only")
+    hurried = {"shortening": 1, "iterations": 1} if anchored else {"steps": 2}
     options |= by_scale(smoke=hurried, book={}, full={})
-    if method == "PCG":
+    if anchored:
+        options |= {"segments": 1} if method == "endpoint only" else {}
         result = counterfactual(
             *models, features, *task, anchor=queries.anchor, **options
         )
         return result.latent, result.valid
-    if method == "endpoint only":
-        return endpoint_only(*models, features, *task, **options)
     if method in ("RSGD", "RSGD-C"):
         view = nn.Identity() if method == "RSGD" else studio.classifier("standard")[:3]
         return rsgd(*models, view, *task, **options)
@@ -84,7 +84,7 @@ def scores(
     ``valid`` and ``accepted`` are the percentages that reached the goal, and that the
     judge also puts in the target class. ``L1`` and ``L2`` are in pixels; ``L_F``,
     ``L_R`` and ``L_J`` are in the features of the standard and robust networks and the
-    judge. ``off data`` is the pixel distance to the nearest training image. If no
+    judge. ``off data`` is that of :meth:`Studio.off_data`. If no
     result is valid, the means are over all. With ``fallback``, the five distances are
     over all queries, and a failure counts as its anchor: what one would show instead.
 

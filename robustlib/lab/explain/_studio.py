@@ -10,7 +10,7 @@ from robustlib._core.validation import require_choice
 from robustlib.geodesics import LayerFeatures, invert
 from robustlib.lab import data
 from robustlib.lab._cache import cached
-from robustlib.lab._settings import by_scale, device
+from robustlib.lab._settings import by_scale, device, scale
 from robustlib.lab.explain import _classifiers, _generators
 
 LAYERS = ("early", "middle", "late")
@@ -96,7 +96,7 @@ class Studio:
         )
         self.histories: dict[str, Tensor] = {}
         self.seconds: dict[str, float] = {}
-        self._networks: dict[str, nn.Module] = {}
+        self._networks: dict[str, Any] = {}
 
     def prepare(self, *names: str) -> "Studio":
         """Load these generators and classifiers, and the first three classifiers, now.
@@ -120,6 +120,8 @@ class Studio:
         ``"second judge"``, which has other ones.
         """
         require_choice("role", role, _ROLES)
+        if role in self._networks:
+            return self._networks[role]
         (architecture, robust), (x, y) = _ROLES[role], self.train
         recipe = (
             architecture,
@@ -141,6 +143,8 @@ class Studio:
     def generator(self, kind: str) -> nn.Module:
         """The ``"VAE"`` or the ``"GAN"``."""
         require_choice("kind", kind, ("VAE", "GAN"))
+        if kind in self._networks:
+            return self._networks[kind]
         x = self.train.x
         if kind == "VAE":
             recipe = x, self._recipe.latents, 3 * self._epochs, self._recipe.noise
@@ -159,30 +163,49 @@ class Studio:
             steps,
         )
 
-    def queries(self, kind: str, split: str, count: int, *, seed: int) -> Queries:
+    def queries(
+        self,
+        kind: str,
+        split: str,
+        count: int,
+        *,
+        seed: int,
+        classes: tuple[int, int] | None = None,
+    ) -> Queries:
         """Held-out images as latents, each with another class drawn at random.
 
-        The anchor comes from a training image of that class. Of twice ``count`` pairs,
-        those come first in which the standard classifier gets both drawn images right,
-        and is 90% sure of the anchor.
+        The anchor is a training image of that class, from the first quarter. We keep
+        the pairs in which the standard classifier gets the redrawn image right, and is
+        90% sure of the redrawn anchor. ``classes`` fixes the two classes.
         """
         draws, (x, y) = own_generator("queries", seed), self.held_out[split]
-        rows = torch.randperm(len(x), generator=draws)[: 2 * count]
-        others = (self.train.y != y[rows, None]).float()
-        partners = torch.multinomial(others, 1, generator=draws)[:, 0]
-        images, labels = (
-            torch.cat([x[rows], self.train.x[partners]]),
-            torch.cat([y[rows], self.train.y[partners]]),
+        pool = self.train.y[: len(self.train.y) // 4]
+        rows, found = torch.randperm(len(x), generator=draws), []
+        rows = rows if classes is None else rows[y[rows] == classes[0]]
+        for some in rows.split(2 * count):
+            allowed = (
+                pool != y[some, None]
+                if classes is None
+                else (pool == classes[1]).expand(len(some), -1)
+            )
+            partners = torch.multinomial(allowed.float(), 1, generator=draws)[:, 0]
+            z = self.latents(kind, torch.cat([x[some], self.train.x[partners]]))
+            labels = torch.cat([y[some], pool[partners]]).to(device())
+            probs = self.classifier("standard")(self.generator(kind)(z)).softmax(1)
+            own = probs.gather(1, labels[:, None]).view(2, -1)
+            fit = (own[0] > 0.5) & (own[1] > 0.9) | (scale() == "smoke")
+            found.append(
+                [z[: len(some)][fit], labels[len(some) :][fit], z[len(some) :][fit]]
+            )
+            queries = Queries(
+                *(torch.cat(parts)[:count] for parts in zip(*found, strict=True))
+            )
+            if len(queries.start) == count:
+                return queries
+        raise ValueError(
+            f"count must not exceed the usable {split} images, got {count}. "
+            "Ask for fewer."
         )
-        z, labels = self.latents(kind, images), labels.to(device())
-        own = (
-            self.classifier("standard")(self.generator(kind)(z))
-            .softmax(1)
-            .gather(1, labels[:, None])
-            .view(2, -1)
-        )
-        order = ((own[0] <= 0.5) | (own[1] <= 0.9)).byte().argsort(stable=True)[:count]
-        return Queries(z[order], labels[len(rows) + order], z[len(rows) + order])
 
     def latents(self, kind: str, images: Tensor) -> Tensor:
         """By inversion, from the VAE's encoder or the nearest of 512 GAN samples."""
@@ -197,20 +220,21 @@ class Studio:
                 torch.cdist(images.flatten(1), generator(pool).flatten(1)).argmin(1)
             ]
         prior = self._recipe.noise**2 * first.shape[1] / images[0].numel()
-        return invert(
-            generator, images, first, prior=prior * (kind == "VAE"), iterations=15
-        )
+        prior *= kind == "VAE"
+        return invert(generator, images, first, prior=prior, iterations=15).latent
 
     def off_data(self, images: Tensor) -> Tensor:
-        """``[n]``: each image's pixel distance to the nearest training image."""
-        known = self.train.x.flatten(1).to(images)
+        """``[n]``: each image's pixel distance to the nearest training image.
+
+        The first quarter is left out, since the anchors come from it.
+        """
+        known = self.train.x[len(self.train.x) // 4 :].flatten(1).to(images)
         return torch.cdist(images.flatten(1), known).amin(1)
 
     def _trained(self, name: str, model: nn.Module, train: Any, *recipe: Any) -> Any:
-        if name not in self._networks:
-            with torch.enable_grad():
-                weights, self.seconds[name] = cached(train, *recipe)
-            self.histories[name] = weights.pop("history")
-            model.load_state_dict(weights)
-            self._networks[name] = model.to(device()).eval().requires_grad_(False)
-        return self._networks[name]
+        with torch.enable_grad():
+            weights, self.seconds[name] = cached(train, *recipe)
+        self.histories[name] = weights.pop("history")
+        model.load_state_dict(weights)
+        self._networks[name] = model.to(device()).eval().requires_grad_(False)
+        return model
