@@ -57,7 +57,7 @@ _STYLES = {
     "root WBM": (SKY, "s"),
     "relative MSE": (PURPLE, "o"),
     "relative WBM": (GREEN, "s"),
-    "MAE": (BLACK, "*"),
+    "MAE": (BLACK, "P"),
     "Huber": (RED, "d"),
     "WDRL": (WINE, "X"),
     "CVaR": (ORANGE, "^"),

@@ -40,7 +40,9 @@ def test_records_and_experiments_correspond():
             for cell in notebooks.code_cells(notebook)
             for output in cell.outputs
         )
-        assert notebook.metadata.robustlib.records, path.stem
+        code = "".join(cell.source for cell in notebooks.code_cells(notebook))
+        stated = code.count("lab.Experiment(")
+        assert len(notebook.metadata.robustlib.records) == stated, path.stem
         for name in notebook.metadata.robustlib.records:
             record = scoreboard.read_record(notebooks.RESULTS / f"{name}.json")
             assert (record["id"], record["scale"]) == (name, "book")
