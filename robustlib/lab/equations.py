@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.fft import fftfreq, irfft2, rfft2, rfftfreq
 
 from robustlib._core.progress import progress
-from robustlib._core.validation import require_floats, require_number
+from robustlib._core.validation import require_finite, require_floats, require_number
 
 _COURANT = 1.0  # cells crossed in a step; the scheme is stable up to about 1.35
 
@@ -68,6 +68,7 @@ def wave(displacement: Tensor, *, time: float) -> Tensor:
         >>> wave(ripple, time=0.5).allclose(-ripple, atol=1e-6)
         True
     """
+    require_number("time", time)
     turns = torch.cos(torch.hypot(*_wave_numbers(displacement)) * time)
     return irfft2(rfft2(displacement) * turns)
 
@@ -86,6 +87,7 @@ def burgers(velocity: Tensor, *, time: float) -> Tensor:
         tensor([1., 1., 0.])
     """
     require_floats("velocity", velocity)
+    require_finite("velocity", velocity)
     require_number("time", time, zero=False)
     size = velocity.shape[-1]
     reach = math.ceil(velocity.abs().max().item() * time * size) + 1
@@ -105,6 +107,7 @@ def burgers(velocity: Tensor, *, time: float) -> Tensor:
 
 def _wave_numbers(fields: Tensor) -> tuple[Tensor, Tensor]:
     require_floats("fields", fields)
+    require_finite("fields", fields)
     size = fields.shape[-1]
     if fields.shape[1:] != (size, size) or size % 2:
         raise ValueError(

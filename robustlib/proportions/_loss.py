@@ -49,6 +49,7 @@ def moment_loss(
     Order 1 is proportion matching. Early in training the cross-entropy's gradient is
     about :math:`(s + 1)/2` times that one's, so under SGD lower the rate as you raise
     the order. It supports second derivatives, but not ``torch.func``'s transforms.
+    As for any loss, call ``backward`` outside an autocast block.
     Chapter: :doc:`/book/proportions/moments`.
 
     Args:

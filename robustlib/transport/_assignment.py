@@ -23,6 +23,7 @@ Matrix = NDArray[Any]
 _ROUNDINGS = 8  # of a long dot product, in units of eps times the two lengths
 _SMALL = 2**18  # multiplications; below this, launching kernels is the main cost
 _LARGE = 2**22  # above this a matrix product is far faster than differences
+_SPREAD = 1e4
 
 
 def assign(f: Tensor, y: Tensor, p: int, groups: Tensor | None) -> Indices | None:
@@ -67,7 +68,14 @@ def _by_products(f: Tensor, y: Tensor) -> Indices | None:
 
 
 def _products_are_exact(f: Tensor) -> bool:
-    return f.dtype == torch.float64 or torch.get_float32_matmul_precision() == "highest"
+    if f.dtype == torch.float64:
+        return True
+    try:
+        exact = torch.get_float32_matmul_precision() == "highest"
+    except RuntimeError:  # a backend's own switch has been set
+        return False
+    convolutions = getattr(torch.backends.mkldnn, "conv", None)
+    return exact and getattr(convolutions, "fp32_precision", "none") in ("none", "ieee")
 
 
 def _in_float64(f: Matrix, y: Matrix, p: int) -> Indices | None:
@@ -75,19 +83,22 @@ def _in_float64(f: Matrix, y: Matrix, p: int) -> Indices | None:
         costs = cdist(f, y, "sqeuclidean" if p == 2 else "cityblock")
         if (costs.diagonal() <= costs.min(1)).all():
             return None
-    else:  # shifting either cloud changes no answer
+    if p == 2:  # an outlier enters these once, and a distance squared
         with np.errstate(over="ignore", invalid="ignore"):
-            f, y = (
-                v.astype(float) - np.median(v[:: len(v) // 16 + 1], 0) for v in (f, y)
-            )
-            costs = -f @ y.T
+            costs = -_centred(f) @ _centred(y).T
     return _solve(costs) if np.isfinite(costs).all() else None  # the caller reports it
+
+
+def _centred(rows: Matrix) -> Matrix:
+    """Less the median of some rows. Shifting either cloud changes no answer."""
+    some = np.sort(rows[:: len(rows) // 16 + 1].T)
+    return rows.astype(float) - some[:, some.shape[1] // 2]
 
 
 def _solve(costs: Matrix) -> Indices:
     # Constants on rows and columns change no answer, and shorten the solver's search.
-    # Columns go first, so that a huge target does not swamp the others.
-    costs -= costs.mean(0)
-    costs -= costs.mean(1, keepdims=True)
-    costs -= costs.min(0)
+    # Means would spread a huge outlier over the other costs, and drown them.
+    if abs(costs).max() < _SPREAD * np.median(abs(costs.diagonal())):
+        costs -= costs.mean(1, keepdims=True)
+        costs -= costs.min(0)
     return linear_sum_assignment(costs)[1]

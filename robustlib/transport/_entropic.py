@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy.special import xlogy
 from torch import Tensor
 
@@ -34,12 +35,16 @@ def _value(costs: Tensor, entropy: float) -> Tensor:
     table = to_host(costs).astype(float)
     if not np.isfinite(table).all():  # the caller reports a NaN
         return costs.sum()
-    uniform = np.full(len(table), 1 / len(table))
+    # Constants on rows and columns do not change the plan. Taking them out keeps an
+    # outlier's huge cost away from the plan's small errors.
+    of_columns = table.min(0)
+    of_rows = (table - of_columns).min(1, keepdims=True)
+    reduced, uniform = table - of_columns - of_rows, np.full(len(table), 1 / len(table))
     with np.errstate(over="ignore"):
         plan = sinkhorn(
             uniform,
             uniform,
-            table,
+            reduced,
             entropy,
             method="sinkhorn_log",
             numItermax=_ITERATIONS,
@@ -55,5 +60,15 @@ def _value(costs: Tensor, entropy: float) -> Tensor:
             RuntimeWarning,
             stacklevel=5,
         )
+    plan = _with_exact_sums(plan)
     divergence = float(xlogy(plan, plan * plan.size).sum())
     return (to_device(plan, costs) * costs).sum() + entropy * divergence
+
+
+def _with_exact_sums(plan: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A true plan close to an approximate one, so that its cost is an upper bound."""
+    share = 1 / len(plan)
+    for axis in (0, 1):
+        plan = plan * share / np.maximum(plan.sum(axis, keepdims=True), share)
+    rows, columns = (np.maximum(share - plan.sum(axis), 0) for axis in (1, 0))
+    return plan + np.outer(rows, columns) / (rows.sum() or 1)

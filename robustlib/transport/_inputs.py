@@ -1,6 +1,7 @@
 """What the loss and the matching ask of their arguments."""
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -40,12 +41,16 @@ def read_groups(groups: Any, rows: int) -> Tensor:
     """One integer for each row; a tensor stays on its device."""
     if not isinstance(groups, Tensor):
         names = np.asarray(groups)
-        if names.dtype.kind == "O" and {type(name) for name in names.flat} - {str, int}:
-            raise TypeError(
-                f"groups must hold integers or strings, got {groups!r:.80}. "
-                "Give every row a group."
-            )
-        if names.dtype.kind in "OSU":
+        if names.dtype.kind not in "biuf":
+            ids = np.asarray(groups, dtype=object)
+            if (
+                not all(isinstance(name, str | Integral) for name in ids.flat)
+                or names.dtype.kind in "Mm"
+            ):
+                raise TypeError(
+                    f"groups must hold integers or strings, got {groups!r:.80}. "
+                    "Convert them, and give every row a group."
+                )
             names = np.unique(names.astype(str), return_inverse=True)[1].reshape(
                 names.shape
             )

@@ -52,7 +52,8 @@ def wbm_loss(
         entropy: if positive, :math:`\kappa` in
             :math:`\min_P \langle P, M \rangle + \kappa\,\mathrm{KL}(P \Vert 1/b^2)`,
             where :math:`M` holds each pair's mean error. It needs POT, is not zero for
-            perfect predictions, and warns if the plan has not converged.
+            perfect predictions, has no second derivative, and warns if the plan has not
+            converged. It is in the units of the errors, even with ``relative``.
         reduction: ``"mean"``, or for the plain loss also ``"sum"`` or ``"none"``.
         local: say that the batch holds neighbouring inputs, as from
             :class:`LocalBatches`. Scalar targets with neither this nor ``groups`` get
@@ -86,7 +87,7 @@ def wbm_loss(
         )
     if relative:
         loss = loss / target.abs().pow(p).mean()
-    if validate and not math.isfinite((loss.sum() if loss.ndim else loss).item()):
+    if validate and not math.isfinite((loss.max() if loss.ndim else loss).item()):
         _explain(prediction, target, relative)
     if root and p == 2:
         perfect = loss == 0  # where the root's slope is infinite
@@ -154,8 +155,8 @@ def _explain(prediction: Tensor, target: Tensor, relative: bool) -> None:
         )
     low, high = torch.cat([prediction, target]).aminmax()
     raise ValueError(
-        f"The loss must fit {target.dtype}, got inputs from {low:.3g} to {high:.3g}. "
-        "Rescale them, or use float64."
+        f"The squared errors must fit {target.dtype}, got inputs from {low:.3g} to "
+        f"{high:.3g}. Rescale them, or use float64."
     )
 
 

@@ -15,10 +15,12 @@ from robustlib.transport._inputs import Indices
 class LocalBatches(Sampler[list[int]]):
     """A ``batch_sampler`` whose batches hold inputs that lie close together.
 
-    Each pass cuts the data in two across a random direction, and each half again,
-    until the pieces are batches. Every row appears once a pass, and one batch may be
-    short. Neighbours are close only if the inputs vary in few directions; otherwise
-    pass a few informative features. Chapter: :doc:`/book/transport/batch-matching`.
+    Each pass cuts the data in two across a long direction, chosen with some chance,
+    and each half again, until the pieces are batches. Every row appears once a pass,
+    and one batch may be short. On a line only that batch moves the cuts, so choose a
+    size that does not divide the number of rows. Neighbours are close only if the
+    inputs vary in few directions; otherwise pass a few informative features.
+    Chapter: :doc:`/book/transport/batch-matching`.
 
     Args:
         inputs: ``[n, ...]``, scaled so that Euclidean distance makes sense.

@@ -67,6 +67,20 @@ def test_wdrl_climbs_to_the_dual_value_of_a_curved_model():
     )
 
 
+def test_three_steps_of_wdrl_nearly_reach_the_top_on_the_operator():
+    with lab.seeded(0):
+        model, (x, y) = (
+            regression.CNO(8, axes=2, width=4),
+            data.fields("navier-stokes").train,
+        )
+        regression.fit("MSE", model, x, y, rate=1e-2, steps=60, seed=0)
+    few, many = (
+        regression.wasserstein_risk(model, x, y, radius=0.2, steps=n)[0].item()
+        for n in (3, 15)
+    )
+    assert few == pytest.approx(many, rel=0.01)
+
+
 def test_calibration_spares_a_lone_outlier_and_keeps_a_hard_region():
     nodes = torch.arange(40)
     ring = torch.cat([torch.stack([nodes, nodes.roll(d)]) for d in (1, 2, 3)], 1)

@@ -122,6 +122,33 @@ def test_close_rows_far_from_the_origin_are_not_taken_for_the_identity():
     assert wbm_loss(y.roll(1, 0), y) == 0
 
 
+@pytest.mark.parametrize("shape", [(16, 4), (100, 60)])
+@pytest.mark.parametrize("size", [1e6, 1e10])
+def test_one_huge_prediction_leaves_the_other_pairs_alone(shape, size):
+    y = clouds(*shape)[1].detach().float()
+    y[-1, 0] = 9  # so that the outlier's partner is its own
+    f = y.flip(0).clone()
+    f[0, 0] = size
+    assert best_matching(f, y).equal(torch.arange(len(y)).flip(0))
+
+
+def test_a_backend_switched_to_coarse_products():
+    f, y = (side.detach().float() for side in clouds(64, 96))
+    expected = best_matching(f, y)
+    switch = torch.backends.cuda.matmul
+    before, switch.fp32_precision = switch.fp32_precision, "tf32"
+    try:
+        assert best_matching(f, y).equal(expected)
+    finally:
+        switch.fp32_precision = before
+
+
+def test_an_outlier_cannot_take_the_entropic_loss_below_the_exact_one():
+    f, y = (side.detach() for side in clouds(16, 4))
+    y[0, 0] = 1e4
+    assert 0 <= wbm_loss(f, y, entropy=0.5) - wbm_loss(f, y) <= 0.5 * np.log(16)
+
+
 def test_ties_give_some_best_matching():
     y = torch.eye(2).repeat(100, 20)
     assert best_matching(torch.zeros_like(y), y).sort().values.equal(torch.arange(200))
@@ -219,6 +246,7 @@ F = torch.ones(4, 2)
         (lambda: wbm_loss(F, F, groups=[0, 1]), ValueError, "each row"),
         (lambda: wbm_loss(F, F, groups=F[:, 0]), TypeError, "integers"),
         (lambda: wbm_loss(F, F, groups=["a", None, "b", None]), TypeError, "every row"),
+        (lambda: wbm_loss(F, F, groups=["a", np.nan] * 2), TypeError, "every row"),
         (lambda: wbm_loss(F, 0 * F, relative=True), ValueError, "all zero"),
         (lambda: wbm_loss(F, 1e30 * F), ValueError, "float64"),
         (lambda: WBMLoss(entropy=-1), ValueError, "non-negative"),

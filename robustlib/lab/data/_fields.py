@@ -39,7 +39,7 @@ def fields(name: str) -> Pairs:
 
     Args:
         name: ``"navier-stokes"``, ``"wave"``, or Burgers' equation before any shock
-            (``"smooth"``) or well after (``"shocks"``).
+            (``"smooth"``) or once nearly all profiles have one (``"shocks"``).
 
     Example:
         >>> x, y = fields("wave").train

@@ -86,6 +86,7 @@ class CalibratedDRO:
         neighbours: int = 5,
     ) -> None:
         points = x.reshape(len(x), -1).cpu()
+        points = points - points.mean(0)  # or an offset would drown the distances
         distances = torch.cdist(points, points).fill_diagonal_(torch.inf)
         nearest = distances.topk(min(neighbours, len(x) - 1), largest=False).indices
         joined = torch.zeros_like(distances, dtype=torch.bool).scatter_(

@@ -40,7 +40,8 @@ class Fit(NamedTuple):
 
     Attributes:
         repaired: at the end, the percentage of training rows that the best matching
-            of a batch pairs with another row's target.
+            of a batch pairs with another row's target. The batches are drawn from
+            torch's global generator.
         seconds: the time of training.
     """
 
@@ -83,6 +84,11 @@ def fit(
         True
     """
     require_choice("method", method, [*LOSSES, *_REWEIGHTINGS, "WDRL", "GCDRO-style"])
+    if fixed_batches and len(x) % batch_size:
+        raise ValueError(
+            f"Fixed batches must divide the rows, got {len(x)} rows and batches of "
+            f"{batch_size}. Drop the last rows, or change the size."
+        )
     start = time.perf_counter()
     objective = _objective(method, x, options)
     x, y, rows = (part.to(device()) for part in (x, y, torch.arange(len(x))))
@@ -111,7 +117,12 @@ def error(model: nn.Module, x: Tensor, y: Tensor) -> float:
         >>> error(nn.PReLU(), torch.ones(3, 2), torch.zeros(3, 2))
         1.0
     """
-    return l1_loss(outputs(model, x), y).item()
+    if (predicted := outputs(model, x)).shape != y.shape:
+        raise ValueError(
+            f"The output must have the shape of y, got {list(predicted.shape)} and "
+            f"{list(y.shape)}. Reshape one of them."
+        )
+    return l1_loss(predicted, y).item()
 
 
 def _objective(

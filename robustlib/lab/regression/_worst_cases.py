@@ -76,8 +76,9 @@ def wasserstein_risk(
 
     Each step climbs the inner objective, with the step size :math:`1/(2\lambda)`, and
     solves for the :math:`\lambda` at which the outer one is level: that at which the
-    moves use up the radius. For a linear model this converges to the worst case. For
-    a network it finds a local one, so the value is a lower bound.
+    moves use up the radius. The value is a lower bound. For a linear model it converges
+    to the worst case, at once for scalar targets and as a power iteration for vectors;
+    for a network, to a local one. If every residual is zero, nothing moves.
     Chapter: :doc:`/book/transport/robust-regression`.
 
     Args:
@@ -106,7 +107,7 @@ def wasserstein_risk(
         )
         multiplier = length.clamp(min=tiny) / (2 * radius)
         moved = [x + slopes[0] / (2 * multiplier), y + slopes[1] / (2 * multiplier)]
-    # The moves cost exactly δ², so the two terms in λ cancel.
+    # The moves use up δ², so the two terms in λ cancel.
     return _squared_errors(model, *moved).mean(), multiplier
 
 
