@@ -20,6 +20,22 @@ parts:
       - file: book/matching/lemma-c
       - file: book/matching/seven-methods
       - file: book/matching/out-of-scope
+  - caption: "Part II: Wasserstein batch matching"
+    numbered: true
+    chapters:
+      - file: book/transport/robust-regression
+      - file: book/transport/batch-matching
+      - file: book/transport/noise-expansions
+      - file: book/transport/sgd-bias
+      - file: book/transport/wbm-shuffled
+      - file: book/transport/wbm-navier-stokes
+      - file: book/transport/wbm-wave
+      - file: book/transport/wbm-ett
+      - file: book/transport/wbm-dro
+      - file: book/transport/wbm-noisy-test
+      - file: book/transport/wbm-batch-size
+      - file: book/transport/wbm-limits
+      - file: book/transport/which-loss
   - caption: "Part III: Label proportions"
     numbered: true
     chapters:
@@ -35,6 +51,19 @@ parts:
       - file: book/proportions/llp-blood
       - file: book/proportions/llp-census
       - file: book/proportions/llp-gan
+  - caption: "Part IV: Perceptual geodesics"
+    numbered: true
+    chapters:
+      - file: book/geodesics/pullback
+      - file: book/geodesics/shortest-paths
+      - file: book/geodesics/counterfactuals
+      - file: book/geodesics/networks
+      - file: book/geodesics/pcg-interpolation
+      - file: book/geodesics/pcg-comparison
+      - file: book/geodesics/pcg-ablation
+      - file: book/geodesics/pcg-failures
+      - file: book/geodesics/pcg-leaves
+      - file: book/geodesics/pcg-judge
   - caption: Reference
     chapters:
       - file: book/reference/ledger
@@ -43,7 +72,9 @@ parts:
       - file: book/reference/api
         sections:
           - file: book/reference/api/matching
+          - file: book/reference/api/transport
           - file: book/reference/api/proportions
+          - file: book/reference/api/geodesics
           - file: book/reference/api/proofs
           - file: book/reference/api/lab
       - file: book/reference/data
