@@ -57,7 +57,7 @@ def geodesic(
         segments: :math:`T`, at most 1,024.
         initial: ``[k, d]`` or ``[batch, k, d]``, points through which the first path
             passes on its way. By default it is the straight line.
-        iterations: the most that it may take; see :attr:`Path.converged`.
+        iterations: the most that it may take; see the result's ``converged``.
         tolerance: it stops when it expects to gain less than this share of the energy.
 
     Example:

@@ -65,8 +65,9 @@ def fit(
     """Train ``model`` in place with Adam, on the lab's device.
 
     Args:
-        method: a key of :data:`LOSSES`, or ``"WDRL"``, ``"CVaR"``, ``"chi-square"`` or
-            ``"GCDRO-style"``.
+        method: a key of ``LOSSES`` (MSE, RMSE, relative MSE, their matched forms WBM,
+            root WBM and relative WBM, then MAE and Huber), or one of WDRL, CVaR,
+            chi-square and GCDRO-style.
         model: maps rows of ``x`` to rows of ``y``.
         x: ``[n, ...]``.
         y: ``[n, ...]``.
