@@ -23,7 +23,7 @@ Matrix = NDArray[Any]
 _ROUNDINGS = 8  # of a long dot product, in units of eps times the two lengths
 _SMALL = 2**18  # multiplications; below this, launching kernels is the main cost
 _LARGE = 2**22  # above this a matrix product is far faster than differences
-_SPREAD = 1e4
+_SPREAD = 1e4  # a cost this many times the typical one is an outlier's
 
 
 def assign(f: Tensor, y: Tensor, p: int, groups: Tensor | None) -> Indices | None:
