@@ -23,7 +23,7 @@ from robustlib.geodesics._geodesic import (
     shorten,
 )
 from robustlib.geodesics._goal import Goal, find_anchor, read_target
-from robustlib.geodesics._metric import squared_steps
+from robustlib.geodesics._metric import energy, squared_steps
 from robustlib.geodesics._path import Path, measured, spline_at
 
 _TOLERANCE, _HALVINGS = 1e-4, 8
@@ -138,7 +138,7 @@ def counterfactual(
         waypoints, settled = shorten(
             search.embed, line, shortening, _TOLERANCE, rescale=False
         )
-        scale, reach = search.energy(waypoints), span(line)
+        scale, reach = energy(search.embed, waypoints), span(line)
         scale, reach = scale.where(scale > 0, 1), reach.where(reach > 0, 1)
         cut, _ = search.cut_and_keep(waypoints, settled)
         bar.update()
@@ -184,11 +184,6 @@ class _Search:
     def embed(self, z: Tensor) -> Tensor:
         return self.describe(self.draw(z))
 
-    def energy(self, waypoints: Tensor) -> Tensor:
-        return squared_steps(self.embed, waypoints).sum(1) * (
-            (waypoints.shape[1] - 1) / 2
-        )
-
     def pull(
         self,
         chosen: Tensor,
@@ -204,7 +199,7 @@ class _Search:
             loss = self.goal.loss(
                 self.goal.log_probs(self.draw(points[:, -1])), target[rows]
             )
-            return self.energy(points) + strength[rows] * loss.to(points.dtype)
+            return energy(self.embed, points) + strength[rows] * loss.to(points.dtype)
 
         return bend(
             objective,

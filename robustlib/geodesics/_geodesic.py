@@ -19,7 +19,7 @@ from robustlib._core.validation import (
 )
 from robustlib.geodesics._calls import read_latents, require_same_shape, solving
 from robustlib.geodesics._conditioning import span, survey
-from robustlib.geodesics._metric import Geometry, squared_steps
+from robustlib.geodesics._metric import Geometry, energy
 from robustlib.geodesics._minimise import minimise
 from robustlib.geodesics._path import Path, measured, spline_at
 
@@ -110,17 +110,12 @@ def shorten(
     rescale: bool,
 ) -> tuple[Tensor, Tensor]:
     """Minimise the energy with both ends fixed: the waypoints, and which converged."""
-    segments = waypoints.shape[1] - 1
-    if segments == 1:
+    if waypoints.shape[1] == 2:  # there is nothing between the ends
         return waypoints, waypoints.new_ones(len(waypoints), dtype=torch.bool)
-
-    def energy(points: Tensor, _: Tensor) -> Tensor:
-        return squared_steps(geometry, points).sum(1) * (segments / 2)
-
     stretch, rounding = survey(geometry, waypoints)
     stretch = stretch if rescale else torch.ones_like(stretch)
     return bend(
-        energy,
+        lambda points, _: energy(geometry, points),
         waypoints,
         reach=span(waypoints / stretch),
         stretch=stretch,

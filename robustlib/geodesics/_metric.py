@@ -43,6 +43,11 @@ def squared_steps(geometry: Geometry, points: Tensor) -> Tensor:
     return (tensors_along(geometry, points) * outer).sum((2, 3)).abs()
 
 
+def energy(geometry: Geometry, points: Tensor) -> Tensor:
+    """``[batch]``, the discrete energy of each polyline."""
+    return squared_steps(geometry, points).sum(1) * ((points.shape[1] - 1) / 2)
+
+
 def tensors_along(metric: Metric, points: Tensor) -> Tensor:
     """``[batch, steps, d, d]``, at the middle of each step."""
     middles, size = (

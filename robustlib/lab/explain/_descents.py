@@ -17,8 +17,8 @@ from robustlib.geodesics._goal import Goal
 
 Classifiers = Function | Sequence[Function]
 Confidence = float | Sequence[float]
-# From the unfinished latents, their images, losses and rows, and the step's number.
-_Move = Callable[[Tensor, Tensor, Tensor, Tensor, int], Tensor]
+# The way uphill, from the unfinished latents and their images, losses and rows.
+_Uphill = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
 def vsgd(
@@ -40,10 +40,11 @@ def vsgd(
         (tensor([[1., 1.]]), tensor([True]))
     """
 
-    def move(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, _: int) -> Tensor:
-        return -step * unit_rows(_slope(loss, z))
+    def uphill(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor) -> Tensor:
+        return _slope(loss, z)
 
-    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
+    goal = Goal.of(classifier, confidence)
+    return _walk(goal, generator, start, target, uphill, step, steps)
 
 
 def rsgd(
@@ -72,13 +73,12 @@ def rsgd(
         tensor([[0., 0.]])
     """
 
-    def move(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, _: int) -> Tensor:
+    def uphill(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor) -> Tensor:
         metric = Pullback(lambda z: features(generator(z)), z.detach())
-        return -step * unit_rows(
-            metric.solve(_slope(loss, z), damping=damping, steps=6)
-        )
+        return metric.solve(_slope(loss, z), damping=damping, steps=6)
 
-    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
+    goal = Goal.of(classifier, confidence)
+    return _walk(goal, generator, start, target, uphill, step, steps)
 
 
 def revise(
@@ -104,11 +104,12 @@ def revise(
     with torch.no_grad():
         original = generator(start)
 
-    def move(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor, _: int) -> Tensor:
+    def uphill(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor) -> Tensor:
         moved = (images - original[rows]).abs().flatten(1).sum(1)
-        return -step * unit_rows(_slope(loss + weight * moved, z))
+        return _slope(loss + weight * moved, z)
 
-    return _walk(Goal.of(classifier, confidence), generator, start, target, move, steps)
+    goal = Goal.of(classifier, confidence)
+    return _walk(goal, generator, start, target, uphill, step, steps)
 
 
 def _slope(values: Tensor, z: Tensor) -> Tensor:
@@ -121,7 +122,8 @@ def _walk(
     generator: Function,
     start: Tensor,
     target: Tensor,
-    move: _Move,
+    uphill: _Uphill,
+    step: float,
     steps: int,
 ) -> tuple[Tensor, Tensor]:
     before, after = start.detach().clone(), start.detach().clone()
@@ -134,7 +136,8 @@ def _walk(
         valid[rows] = met = goal.met(log_probs, target[rows])
         if met.all() or count == steps:
             break
-        moves = move(z, images, goal.loss(log_probs, target[rows]), rows, count)
+        loss = goal.loss(log_probs, target[rows])
+        moves = -step * unit_rows(uphill(z, images, loss, rows))
         before[rows[~met]] = after[rows[~met]]
         after[rows[~met]] += moves[~met].detach()
     with torch.no_grad():
