@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from sphinx.config import Config
 from benchmarks import RECORDS
 from booktools import ROOT, notebooks
 from robustlib.lab import scoreboard
+from robustlib.lab.blocks import overview
 from robustlib.proofs import ledger
 
 
@@ -24,8 +26,8 @@ def _ledger(app: Sphinx) -> str:
     return "\n".join(sections)
 
 
-def _scoreboard(app: Sphinx) -> str:
-    records = [
+def _records() -> list[tuple[str, dict[str, Any]]]:
+    return [
         (
             notebooks.page_of(path),
             scoreboard.read_record(notebooks.RESULTS / f"{id}.json"),
@@ -33,7 +35,17 @@ def _scoreboard(app: Sphinx) -> str:
         for path in notebooks.paths("experiment")
         for id in notebooks.read(path).metadata.robustlib.get("records", [])
     ]
-    return scoreboard.page(records)
+
+
+def _scoreboard(app: Sphinx) -> str:
+    return scoreboard.page(_records())
+
+
+def _blocks_figure(app: Sphinx) -> str:
+    path = Path(app.srcdir, "_build", "figures", "blocks.png")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    overview.figure(overview.rows(_records())).savefig(path, dpi=150)
+    return "/_build/figures/blocks.png"
 
 
 def _wheel(app: Sphinx) -> str:
@@ -62,7 +74,14 @@ def _speed(name: str) -> str:
     return f"{table}\n\nMeasured on: {record['machine']}."
 
 
-_GENERATED = {"ledger": _ledger, "scoreboard": _scoreboard, "wheel": _wheel}
+_GENERATED: dict[str, Callable[[Sphinx], str]] = {
+    "ledger": _ledger,
+    "scoreboard": _scoreboard,
+    "wheel": _wheel,
+    "blocks figure": _blocks_figure,
+    "blocks controls": lambda app: overview.controls(overview.rows(_records())),
+    "blocks forecasts": lambda app: overview.forecasts(overview.rows(_records())),
+}
 
 
 def _fill_in(app: Sphinx, page: str, source: list[str]) -> None:

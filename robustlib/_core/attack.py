@@ -9,13 +9,21 @@ from robustlib._core.validation import require_choice, require_integer, require_
 
 
 def worst_shift(
-    loss: Callable[[Tensor], Tensor], x: Tensor, radius: float, steps: int, norm: str
+    loss: Callable[[Tensor], Tensor],
+    x: Tensor,
+    radius: float,
+    steps: int,
+    norm: str,
+    *,
+    random_start: bool = False,
 ) -> Tensor:
     """For each row, a shift within the ball that raises ``loss(x + shift)``."""
     require_number("radius", radius)
     require_choice("norm", norm, ("l2", "linf"))
     length = radius * min(1, 2.5 / require_integer("steps", steps, minimum=1))
     shift = torch.zeros_like(x)
+    if random_start:  # the first step projects it into an l2 ball
+        shift.uniform_(-radius, radius)
     for _ in range(steps):
         with torch.enable_grad():
             value = loss(x.detach() + shift.requires_grad_()).sum()

@@ -57,6 +57,26 @@ class Results:
         )
         return self._grid(cells).fillna("").rename_axis(columns=metric)
 
+    def summary(self, digits: Mapping[str, int], case: str = "") -> pd.DataFrame:
+        """One case's :meth:`table` of several metrics, with a row for each arm."""
+        columns = {m: self.table(m, digits=n).loc[case] for m, n in digits.items()}
+        arms = [arm for its_case, arm in self.chosen if its_case == case]
+        return pd.DataFrame(columns).rename_axis(None).loc[arms].fillna("")
+
+    def trace(self, name: str, arm: str, case: str = "") -> NDArray[Any]:
+        """One arm's arrays of this name, stacked along a last axis of seeds."""
+        found = [
+            value
+            for (its_case, its_arm, _, its_name), value in self.traces.items()
+            if (its_case, its_arm, its_name) == (case, arm, name)
+        ]
+        if not found:
+            raise ValueError(
+                f"A trace must be an array that the runs returned, got {name!r} for "
+                f"arm {arm!r} in case {case!r}. See the keys of traces."
+            )
+        return np.stack(found, -1)
+
     def settings(self) -> pd.DataFrame:
         """What the search chose, with a row for each case and a column for each arm."""
         cells = {

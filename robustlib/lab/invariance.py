@@ -49,11 +49,13 @@ def pgd_attack(
     steps: int = 10,
     norm: str = "linf",
     limits: tuple[float, float] | None = None,
+    random_start: bool = False,
 ) -> Tensor:
     """Inputs within ``radius`` of ``x`` that raise the cross-entropy for labels ``y``.
 
     The model is attacked in evaluation mode, and left as it was. ``norm`` is
-    ``"linf"`` or ``"l2"``, and ``limits`` is the range of a valid input.
+    ``"linf"`` or ``"l2"``, and ``limits`` is the range of a valid input. The ascent
+    begins at ``x``, or with ``random_start`` at a random point near it.
 
     Example:
         >>> x, y = torch.tensor([[1.0, 0.0]]), torch.tensor([0])
@@ -70,7 +72,8 @@ def pgd_attack(
         return F.cross_entropy(model(inputs), y, reduction="sum")
 
     with evaluating(model):
-        return valid(x + worst_shift(loss, x, radius, steps, norm))
+        shift = worst_shift(loss, x, radius, steps, norm, random_start=random_start)
+    return valid(x + shift)
 
 
 def pgd_loss(
@@ -96,22 +99,33 @@ def pgd_loss(
     return F.cross_entropy(model(worst), y)
 
 
-def vat_loss(model: nn.Module, x: Tensor, *, radius: float, steps: int = 1) -> Tensor:
+def vat_loss(
+    model: nn.Module,
+    x: Tensor,
+    *,
+    radius: float,
+    steps: int = 1,
+    regression: bool = False,
+) -> Tensor:
     """Virtual adversarial training: the divergence under the most disturbing shift.
 
     It needs no labels. ``steps`` of power iteration find the direction, in evaluation
-    mode, and the shift has the Euclidean length ``radius``.
+    mode, and the shift has the Euclidean length ``radius``. For ``regression`` the
+    divergence is the squared distance between the outputs.
 
     Example:
         >>> vat_loss(nn.Linear(3, 2), torch.ones(4, 3), radius=1).requires_grad
         True
     """
     with evaluating(model), torch.enable_grad():
-        clean = model(x).detach().log_softmax(1)
+        clean = model(x).detach()
 
         def divergence(shift: Tensor) -> Tensor:
-            moved = model(x + shift).log_softmax(1)
-            return F.kl_div(moved, clean, reduction="batchmean", log_target=True)
+            moved = model(x + shift)
+            if regression:
+                return (moved - clean).square().sum() / len(x)
+            views = moved.log_softmax(1), clean.log_softmax(1)
+            return F.kl_div(*views, reduction="batchmean", log_target=True)
 
         direction = torch.randn_like(x)
         for _ in range(steps):

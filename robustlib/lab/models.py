@@ -44,7 +44,24 @@ def cnn(shape: tuple[int, ...], *widths: int, classes: int) -> nn.Sequential:
     return network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def outputs(model: nn.Module, x: Tensor) -> Tensor:
+def mixed_precision(where: torch.device, enabled: bool = True) -> torch.autocast:
+    """Autocast to bfloat16 if this hardware computes in it, and otherwise nothing.
+
+    Example:
+        >>> with mixed_precision(torch.device("cpu"), enabled=False):
+        ...     (torch.ones(2, 2) @ torch.ones(2, 2)).dtype
+        torch.float32
+    """
+    if where.type == "cuda":
+        native = torch.cuda.get_device_capability(where)[0] >= 8
+    else:  # older torch cannot tell
+        features: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+        native = where.type == "cpu" and features.get("avx512_bf16", False)
+    kind = "cuda" if where.type == "cuda" else "cpu"
+    return torch.autocast(kind, torch.bfloat16, enabled=enabled and native)
+
+
+def outputs(model: nn.Module, x: Tensor, *, batch_size: int = 1024) -> Tensor:
     """A model's outputs on the CPU, computed in batches and without gradients.
 
     Example:
@@ -53,7 +70,7 @@ def outputs(model: nn.Module, x: Tensor) -> Tensor:
     """
     where = next(model.parameters()).device
     with torch.no_grad():
-        return torch.cat([model(rows.to(where)).cpu() for rows in x.split(1024)])
+        return torch.cat([model(rows.to(where)).cpu() for rows in x.split(batch_size)])
 
 
 def accuracy(model: nn.Module, x: Tensor, y: Tensor) -> float:

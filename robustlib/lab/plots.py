@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
+import matplotlib.pyplot as plt
 import numpy as np
 from cycler import cycler
 from matplotlib.axes import Axes
@@ -35,6 +36,14 @@ _STYLES = {
     "IRM": (SKY, "d"),
     "alignment": (SKY, "*"),
     "estimated": (RED, "v"),
+    "two views": (GREEN, "o"),
+    "VAT": (WINE, "X"),
+    "temporal": (SKY, "D"),
+    "pixel-isotropic": (BLACK, "*"),
+    "too strong": (SKY, "s"),
+    "centred": (PURPLE, "1"),
+    "accent fine-tuning": (PURPLE, "P"),
+    "untrained": (BLACK, "*"),
     "supervised": (BLACK, "*"),
     "soft labels": (RED, "v"),
     "PM": (GREY, "o"),
@@ -141,6 +150,34 @@ def dots(axes: Axes, results: Results, metric: str, cases: Sequence[str]) -> Non
         axes.axvline(edge - 0.5, color="0.85", linewidth=0.8)
     axes.set_xticks(range(len(cases)), cases)
     axes.set_ylabel(metric)
+
+
+def curves(axes: Axes, results: Results, trace: str, x: ArrayLike) -> None:
+    """Draw every arm's :func:`curve` of a trace, in a comparison with one case."""
+    for _, arm in results.chosen:
+        curve(axes, x, results.trace(trace, arm), arm)
+
+
+def by_arm(results: Results, metrics: Sequence[str], case: str = "") -> Any:
+    """A figure with a panel for each metric, a row for each arm, and a mark a seed."""
+    arms = [arm for its_case, arm in results.chosen if its_case == case]
+    size = (7.2, 0.9 + 0.28 * len(arms))
+    figure, panels = plt.subplots(1, len(metrics), sharey=True, figsize=size)
+    for panel, metric in zip(np.atleast_1d(panels), metrics, strict=True):
+        for row, arm in enumerate(arms):
+            values, look = results.values(metric, arm, case), style(arm, marker=True)
+            panel.plot(values, [row] * len(values), ls="", alpha=0.7, **look)
+        panel.set(xlabel=metric, ylim=(len(arms) - 0.5, -0.5))
+        panel.set_yticks(range(len(arms)), arms)
+        panel.grid(axis="y", color="0.92")
+    return figure
+
+
+def legend_below(figure: Any, columns: int = 4) -> None:
+    """One legend under a figure, for the lines of its first panel that has any."""
+    entries = (panel.get_legend_handles_labels() for panel in figure.axes)
+    lines, labels = next(entry for entry in entries if entry[0])
+    figure.legend(lines, labels, loc="outside lower center", ncols=columns)
 
 
 def strips(axes: Sequence[Axes], rows: dict[str, Any]) -> None:

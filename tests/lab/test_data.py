@@ -4,10 +4,12 @@ import threading
 import zipfile
 
 import pytest
+import torch
+from torch.nn.functional import grid_sample
 
 from booktools import site
 from robustlib.lab import data
-from robustlib.lab.data import _sources
+from robustlib.lab.data import _mouse, _scenes, _sources, _texts
 
 CONTENT = b"a,b\n1,2\n"
 
@@ -147,3 +149,87 @@ def test_real_leaves(real):
     (x, y), (_, rest) = data.potato_leaves("train"), data.potato_leaves("test")
     assert x.shape == (564, 3, 32, 32) and 0 <= x.min() < x.max() <= 1
     assert (y.bincount() + rest.bincount()).tolist() == [152, 300, 300]
+
+
+def test_single_members_are_fetched_and_kept_as_an_archive(remote):
+    path, file = remote
+    digest = hashlib.sha256(hashlib.sha256(path.read_bytes()).digest()).hexdigest()
+    entry = {"file": "a.zip", "url": "", "members_sha256": digest}
+    entry["raw"] = file["url"].rpartition("/")[0]
+    expected = {path.name: path.read_bytes()}
+    assert _sources.read_members(entry, list, singly=[path.name]) == expected
+    path.unlink()
+    assert _sources.read_members(entry, list, singly=[path.name]) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "load", "shape", "classes"),
+    [
+        ("usps", lambda: data.usps("test"), (2007, 1, 16, 16), 10),
+        ("pneumonia", lambda: data.pneumonia("train"), (2428, 1, 28, 28), 2),
+        ("office10", lambda: data.office("webcam", side=8), (295, 3, 8, 8), 10),
+        ("pacs", lambda: data.pacs("sketch", side=8), (420, 3, 8, 8), 6),
+        ("camvid", lambda: data.camvid("day", "train"), (42, 3, 120, 160), 12),
+        ("fsdd", data.spoken_digits, (1500, 12_800), 10),
+        ("hapt", data.activities, (5296, 6, 128), 6),
+    ],
+)
+def test_real_data_of_the_blocks(real, name, load, shape, classes):
+    stand_in = load()
+    real(name)
+    x, y, *_ = load()
+    assert x.shape == shape and y.unique().tolist() == list(range(classes))
+    assert (x.shape[1:], x.dtype) == (stand_in.x.shape[1:], stand_in.x.dtype)
+
+
+def test_a_real_usps_one_stands_upright(real):
+    real("usps")
+    x, y = data.usps("test")
+    one = x[y == 1].mean(0)[0]
+    assert one[:, 7:9].mean() > 3 * one[7:9].mean()
+
+
+def test_a_crop_keeps_its_points_on_their_marks():
+    points = torch.tensor([[70, 50], [78, 52], [85, 66], [92, 60]])
+    frames = torch.zeros(20, 1, 120, 160)
+    for across, down in points:
+        frames[..., down - 2 : down + 2, across - 2 : across + 2] = 1
+    x, y = _mouse.crop(frames, points.float().expand(20, 4, 2), torch.Generator())
+    assert grid_sample(x, y[:, None], align_corners=False).min() > 0.9
+
+
+def test_the_real_mouse_is_dark_between_its_points(real):
+    real("mouse")
+    x, y = data.mouse("test", views=2)
+    middle = grid_sample(x, y.mean(1)[:, None, None], align_corners=False)
+    assert middle.max() < 0.25 < x.mean()
+
+
+def test_a_ray_meets_a_ball_on_its_near_side():
+    rays = torch.tensor([[[0.0, 0, 1], [0.1, 0, 1], [1, 0, 1]]])
+    centre = torch.tensor([[[0.0, 0, 4]]])
+    ahead, aside, past = _scenes._first_hit(rays, centre, torch.ones(1, 1, 1))[0, :, 0]
+    assert ahead == 3 and past == torch.inf and aside < 4
+    assert (aside * rays[0, 1] - centre).norm().item() == pytest.approx(1, abs=1e-5)
+
+
+def test_real_molecules_have_bonds_of_a_chemical_length(real):
+    real(None)
+    x, y = data.qm9(atoms=9)
+    nearest = torch.cdist(x[..., :3], x[..., :3]).topk(2, largest=False).values[..., 1]
+    assert 0.9 < nearest.min() < nearest.max() < 1.7 and 1 < y.min() < y.max() < 15
+
+
+def test_java_loses_its_comments_and_quoted_text():
+    text = 'import a.b;\n/* @author X */ int n = 1.5; // y\nf("a // \\" b", \'"\');'
+    assert " ".join(_texts.java_tokens(text)) == 'int n = 1.5 ; f ( "" , "" ) ;'
+
+
+def test_real_texts(real):
+    real("irplag")
+    programs = data.java_programs()
+    assert len(programs) == 467 and programs.task.nunique() == 7
+    assert not any("author" in tokens for tokens in programs.tokens)
+    real("truthfulqa")
+    questions = data.truthful_qa()
+    assert len(questions) == 817 and questions.false.map(len).min() >= 1

@@ -80,3 +80,17 @@ def test_dpo_is_logistic_regression_on_the_implied_rewards():
     torch.testing.assert_close(
         invariance.dpo_loss(policy, reference, beta=0.3), expected
     )
+
+
+def test_vat_for_regression_finds_the_steepest_direction():
+    model = nn.Linear(2, 1)
+    model.weight.data = torch.tensor([[3.0, 4.0]])
+    value = invariance.vat_loss(model, torch.zeros(5, 2), radius=2, regression=True)
+    assert value.item() == pytest.approx((2 * 5) ** 2, rel=1e-4)
+
+
+def test_a_random_start_leaves_a_flat_spot_and_stays_in_the_ball():
+    x, y = torch.zeros(50, 2), torch.zeros(50, dtype=torch.long)
+    assert invariance.pgd_attack(torch.square, x, y, radius=0.5).equal(x)
+    found = invariance.pgd_attack(torch.square, x, y, radius=0.5, random_start=True)
+    assert found[:, 1].abs().eq(0.5).all() and found.abs().max() <= 0.5

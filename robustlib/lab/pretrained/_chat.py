@@ -1,0 +1,121 @@
+"""SmolLM2-135M-Instruct, read as it answers a question."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.nn.utils.rnn import pad_sequence
+
+from robustlib._core.progress import progress
+from robustlib.lab._settings import device
+from robustlib.lab.models import mixed_precision
+from robustlib.lab.pretrained._hub import TINY_VOCABULARY, load, tokenizer
+
+_SMOL, _TOP_LAYERS = "HuggingFaceTB/SmolLM2-135M-Instruct", 2
+_PROMPT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+Turns = Sequence[tuple[str, str]]
+
+
+def chat_features(turns: Turns, *, layers: int) -> Tensor:
+    """For each (question, answer), the mean state of the answer after so many layers.
+
+    Returns:
+        ``[n, 576]`` on the CPU.
+
+    Example:
+        >>> len(chat_features([("Why?", "Because.")], layers=1))
+        Smoke scale: a random stand-in replaces HuggingFaceTB/SmolLM2-135M-Instruct.
+        1
+    """
+    means = {
+        row: states[start:].mean(0) for row, states, _, start in _read(turns, layers)
+    }
+    return torch.stack([means[row] for row in range(len(turns))])
+
+
+def chat_states(turns: Turns) -> Tensor:
+    """What enters the model's last two layers, in the form that :class:`ChatTop` reads.
+
+    Returns:
+        ``[n, tokens, 576 + 1]`` on the CPU, padded with zeros. The last entry of a
+        position is the id of the answer's token that it should predict, or else 0.
+
+    Example:
+        >>> states = chat_states([("Why?", "Because.")])  # doctest: +ELLIPSIS
+        Smoke scale: ...
+        >>> int(states[..., -1].count_nonzero())
+        2
+    """
+    rows = {}
+    for row, states, ids, start in _read(turns, -_TOP_LAYERS):
+        wanted = ids[1:] * (torch.arange(1, len(ids)) >= start)
+        rows[row] = torch.cat([states[:-1], wanted[:, None]], 1)
+    return pad_sequence([rows[row] for row in range(len(turns))], batch_first=True)
+
+
+class ChatTop(nn.Module):
+    """The model's last two layers, to be trained, and its frozen word scorer.
+
+    It maps ``[..., tokens, 577]`` from :func:`chat_states` to the log-probability of
+    each answer, ``[...]``. Its submodule ``entry`` can shift the answer's states, and
+    ``meaning`` passes on their mean after the last layer.
+
+    Example:
+        >>> ChatTop()(chat_states([("Why?", "Because.")])).shape  # doctest: +ELLIPSIS
+        Smoke scale: ...
+        torch.Size([1])
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.top = _model()
+        self.top.layers = self.top.layers[-_TOP_LAYERS:]
+        self.words = self.top.embed_tokens.requires_grad_(False)  # tied to the scorer
+        self.entry, self.meaning = nn.Identity(), nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        length = int(x[..., -1].nonzero()[:, -1].max()) + 1
+        states, wanted = x[..., :length, :-1], x[..., :length, -1].long()
+        answer = wanted > 0
+        states = torch.where(answer[..., None], self.entry(states), states)
+        with mixed_precision(x.device):
+            output = self.top(inputs_embeds=states.flatten(0, -3), use_cache=False)
+            final = output.last_hidden_state.view_as(states)
+            logits = final[answer] @ self.words.weight.T
+        self.meaning((final * answer[..., None]).sum(-2) / answer.sum(-1, keepdim=True))
+        surprise = cross_entropy(logits.float(), wanted[answer], reduction="none")
+        return (
+            -surprise.new_zeros(answer.shape).masked_scatter(answer, surprise).sum(-1)
+        )
+
+
+def _read(turns: Turns, layers: int) -> Iterator[tuple[int, Tensor, Tensor, int]]:
+    """Each turn's number, states and ids, and where its answer starts."""
+    model, tokenize = _model(), tokenizer(_SMOL)
+    model.layers, model.norm = model.layers[:layers], nn.Identity()
+    prompts = [tokenize(_PROMPT.format(question)) for question, _ in turns]
+    texts = [
+        torch.tensor(prompt + tokenize(answer))
+        for prompt, (_, answer) in zip(prompts, turns, strict=True)
+    ]
+    by_length = torch.tensor([len(text) for text in texts]).argsort(stable=True)
+    model.to(device())
+    with progress("states", len(texts)) as bar:
+        for batch in by_length.split(32):
+            rows = batch.tolist()
+            # The padding comes last, where a causal model never looks.
+            ids = pad_sequence([texts[row] for row in rows], batch_first=True)
+            with torch.no_grad(), mixed_precision(device()):
+                output = model(ids.to(device()), use_cache=False)
+            for row, states in zip(rows, output.last_hidden_state.cpu(), strict=True):
+                yield row, states[: len(texts[row])], texts[row], len(prompts[row])
+            bar.update(len(rows))
+
+
+def _model() -> Any:
+    tiny = {"hidden_size": 24, "intermediate_size": 24, "num_attention_heads": 2}
+    return load(
+        _SMOL, "LlamaModel", vocab_size=TINY_VOCABULARY, num_hidden_layers=3, **tiny
+    )
