@@ -20,6 +20,25 @@ parts:
       - file: book/matching/lemma-c
       - file: book/matching/seven-methods
       - file: book/matching/out-of-scope
+  - caption: "Part I: The thirteen blocks"
+    numbered: true
+    chapters:
+      - file: book/matching/blocks
+      - file: book/matching/t1-office
+      - file: book/matching/t2a
+      - file: book/matching/t2b
+      - file: book/matching/t3a
+      - file: book/matching/t3b
+      - file: book/matching/t4a
+      - file: book/matching/t4b
+      - file: book/matching/t5a
+      - file: book/matching/t5b
+      - file: book/matching/t6a
+      - file: book/matching/t6b
+      - file: book/matching/t7a-reward
+      - file: book/matching/t7a-dpo
+      - file: book/matching/t7b
+      - file: book/matching/blocks-overview
   - caption: "Part II: Wasserstein batch matching"
     numbered: true
     chapters:

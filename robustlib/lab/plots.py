@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib as mpl
-import matplotlib.pyplot as plt
 import numpy as np
 from cycler import cycler
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from robustlib._core.devices import to_host
@@ -31,7 +31,7 @@ _STYLES = {
     "signal": (BLACK, "d"),
     "redrawn": (GREEN, ">"),
     "CORAL": (GREEN, "D"),
-    "PGD": (RED, "<"),
+    "PGD": (WINE, "<"),
     "metric learning": (BLACK, "X"),
     "IRM": (SKY, "d"),
     "alignment": (SKY, "*"),
@@ -41,7 +41,7 @@ _STYLES = {
     "temporal": (SKY, "D"),
     "pixel-isotropic": (BLACK, "*"),
     "too strong": (SKY, "s"),
-    "centred": (PURPLE, "1"),
+    "centred": (PURPLE, "P"),
     "accent fine-tuning": (PURPLE, "P"),
     "untrained": (BLACK, "*"),
     "supervised": (BLACK, "*"),
@@ -158,22 +158,18 @@ def curves(axes: Axes, results: Results, trace: str, x: ArrayLike) -> None:
         curve(axes, x, results.trace(trace, arm), arm)
 
 
-def by_arm(results: Results, metrics: Sequence[str], case: str = "") -> Any:
-    """A figure with a panel for each metric, a row for each arm, and a mark a seed."""
+def by_arm(axes: Axes, results: Results, metric: str, case: str = "") -> None:
+    """Draw a metric with a row for each arm, and a mark for each seed."""
     arms = [arm for its_case, arm in results.chosen if its_case == case]
-    size = (7.2, 0.9 + 0.28 * len(arms))
-    figure, panels = plt.subplots(1, len(metrics), sharey=True, figsize=size)
-    for panel, metric in zip(np.atleast_1d(panels), metrics, strict=True):
-        for row, arm in enumerate(arms):
-            values, look = results.values(metric, arm, case), style(arm, marker=True)
-            panel.plot(values, [row] * len(values), ls="", alpha=0.7, **look)
-        panel.set(xlabel=metric, ylim=(len(arms) - 0.5, -0.5))
-        panel.set_yticks(range(len(arms)), arms)
-        panel.grid(axis="y", color="0.92")
-    return figure
+    for row, arm in enumerate(arms):
+        values, look = results.values(metric, arm, case), style(arm, marker=True)
+        axes.plot(values, [row] * len(values), ls="", alpha=0.7, **look)
+    axes.set(xlabel=metric, ylim=(len(arms) - 0.5, -0.5))
+    axes.set_yticks(range(len(arms)), arms)
+    axes.grid(axis="y", color="0.92")
 
 
-def legend_below(figure: Any, columns: int = 4) -> None:
+def legend_below(figure: Figure, columns: int = 4) -> None:
     """One legend under a figure, for the lines of its first panel that has any."""
     entries = (panel.get_legend_handles_labels() for panel in figure.axes)
     lines, labels = next(entry for entry in entries if entry[0])

@@ -40,6 +40,12 @@ class Row:
     def name(self) -> str:
         return f"{self.record['id']}: {self.case or self.about['shift']}"
 
+    @property
+    def outcome(self) -> str:
+        """As reported. A block's further cases are our own."""
+        first = next(iter(self.about["forecasts"]))
+        return self.about["outcome"] if self.case == first else "(our addition)"
+
     def claim(self, arm: str, versus: str) -> Mapping[str, Any] | None:
         """The judged claim that ``arm`` is the better, if the block makes it."""
         better, metric = self.about["better"], self.about["metric"]
@@ -79,7 +85,7 @@ def figure(blocks: Sequence[Row]) -> Figure:
     for panel, control in zip(panels, CONTROLS, strict=True):
         panel.axvline(0, color="black", linewidth=0.8)
         panel.grid(axis="y", color="0.93")
-        panel.set(title=f"over {control}", ylim=(len(blocks) - 0.5, -0.5))
+        panel.set(title=f"over\n{control}", ylim=(len(blocks) - 0.5, -0.5))
         panel.spines[["top", "right", "left"]].set_visible(False)
         panel.tick_params(axis="y", length=0)
         for place, row in enumerate(blocks):
@@ -96,7 +102,7 @@ def figure(blocks: Sequence[Row]) -> Figure:
             panels[0].plot(gain, place, "x", color="black", ms=6)
     panels[0].set_yticks(range(len(blocks)), [row.name for row in blocks])
     side = panels[-1].secondary_yaxis("right")
-    side.set_yticks(range(len(blocks)), [row.about["outcome"] for row in blocks])
+    side.set_yticks(range(len(blocks)), [row.outcome for row in blocks])
     side.tick_params(length=0, pad=8)
     side.spines["right"].set_visible(False)
     panels[-1].text(1.06, 1.015, "as reported", transform=panels[-1].transAxes, size=12)
