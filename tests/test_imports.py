@@ -10,4 +10,5 @@ def test_the_methods_import_without_the_lab_or_its_extras():
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
     extras = {"matplotlib", "ot", "pandas", "pooch", "sklearn"}
+    extras |= {"scipy", "sympy", "torch._dynamo"}  # each takes up to a second
     assert not loaded & {"robustlib.lab", "robustlib.proofs", *extras}

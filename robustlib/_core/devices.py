@@ -59,4 +59,6 @@ def to_device(array: NDArray[Any], like: Tensor) -> Tensor:
     """An array on the device of ``like``; floats take its dtype too."""
     if array.dtype.kind == "f":
         array = array.astype(np.float64 if like.dtype == torch.double else np.float32)
-    return torch.as_tensor(np.ascontiguousarray(array), device=like.device)
+    host = torch.as_tensor(np.ascontiguousarray(array), device="cpu")
+    # A blocking copy would wait for all of a GPU's queued work.
+    return host.to(like.device, non_blocking=like.is_cuda)

@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Collection
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -91,4 +92,18 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(
             f"{name} must be one of {list(choices)}, got {value!r}. Pick one of them."
+        )
+
+
+def is_labelled(table: Any) -> bool:
+    """Whether it is a DataFrame or a Series."""
+    return hasattr(table, "loc")
+
+
+def require_same_order(name: str, rows: Any, X: Any) -> None:
+    differs = is_labelled(X) and is_labelled(rows) and not X.index.equals(rows.index)
+    if differs and X.index.isin(rows.index).all():
+        raise ValueError(
+            f"{name} must list the rows in the order of X, got the same index in "
+            f"another order. Pass {name}.loc[X.index]."
         )

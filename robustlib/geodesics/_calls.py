@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from robustlib._core.compiling import eagerly
 from robustlib._core.devices import no_autocast
 from robustlib._core.validation import require_finite, require_floats
 
@@ -31,7 +32,8 @@ def evaluating() -> Iterator[None]:
 
     handle = register_module_forward_pre_hook(switch)
     try:
-        yield
+        with eagerly():
+            yield
     finally:
         handle.remove()
         for module in switched:

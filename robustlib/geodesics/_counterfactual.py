@@ -127,7 +127,7 @@ def counterfactual(
         anchor = read_latents("anchor", anchor)
         require_same_shape("anchor", anchor, "start", start)
         require_alike("anchor", anchor, "start", start)
-    require_segments(segments)
+    require_segments(segments, start)
     require_integer("shortening", shortening, minimum=0)
     require_integer("iterations", iterations, minimum=0)
     strengths = [require_number("A strength", value, zero=False) for value in strengths]

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from robustlib._core.devices import to_device
+from robustlib._core.devices import gibibytes, memory_budget, to_device
 from robustlib._core.validation import (
     require_alike,
     require_finite,
@@ -24,6 +24,7 @@ from robustlib.geodesics._minimise import minimise
 from robustlib.geodesics._path import Path, measured, spline_at
 
 MOST_SEGMENTS = 1024
+_COPIES = 64  # of the waypoints: mostly the search's memory, and the finer grid
 
 
 def geodesic(
@@ -75,7 +76,7 @@ def geodesic(
     )
     require_same_shape("end", end, "start", start)
     require_alike("end", end, "start", start)
-    require_segments(segments)
+    require_segments(segments, first)
     require_integer("iterations", iterations, minimum=0)
     require_number("tolerance", tolerance)
     with solving(start):
@@ -87,11 +88,18 @@ def geodesic(
     return path if start.ndim == 2 else Path(*(part[0] for part in vars(path).values()))
 
 
-def require_segments(segments: int) -> None:
+def require_segments(segments: int, starts: Tensor) -> None:
     if require_integer("segments", segments, minimum=1) > MOST_SEGMENTS:
         raise ValueError(
             f"segments must be at most {MOST_SEGMENTS}, got {segments}. Use fewer; "
             "the path can be evaluated between its waypoints."
+        )
+    needed = _COPIES * (segments + 1) * starts.numel() * starts.element_size()
+    if needed > (budget := memory_budget(starts.device)):
+        raise ValueError(
+            f"The search must fit in {gibibytes(budget)}, got {len(starts)} paths of "
+            f"{segments} segments in {starts.shape[1]} dimensions, which need "
+            f"{gibibytes(needed)}. Solve fewer paths at a time."
         )
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from robustlib._core.validation import (
+    require_alike,
     require_finite,
     require_floats,
     require_integer,
@@ -76,6 +77,7 @@ def invert(
         initial, images = initial.clone(), images.clone()
         drawn = rows_of("generator", generator, initial)
         require_same_shape("images", images, "generator(initial)", drawn)
+        require_alike("images", images, "generator(initial)", drawn)
         wanted = None if features is None else rows_of("features", features, images)
 
         def misfit(z: Tensor, rows: Tensor) -> Tensor:

@@ -161,6 +161,8 @@ def _require_pair(a: Tensor, b: Tensor) -> None:
     for name, value in (("a", a), ("b", b)):
         require_floats(name, value)
         require_finite(name, value)
+    if not a.ndim:
+        raise ValueError("a must be a batch, got a single number. Pass a[None].")
     require_same_shape("b", b, "a", a)
     require_alike("b", b, "a", a)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.interpolate import CubicSpline
 from torch import Tensor
 
 from robustlib._core.devices import no_autocast, to_device
@@ -52,7 +51,12 @@ class Path:
     def __call__(self, t: Tensor | float) -> Tensor:
         """The points at the times ``t``, ``[k]``: ``[batch, k, d]``, or ``[k, d]``."""
         like = self.waypoints
-        t = torch.as_tensor(t, dtype=like.dtype, device=like.device)
+        try:
+            t = torch.as_tensor(t, dtype=like.dtype, device=like.device)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"t must hold numbers, got {t!r:.80}. Pass times between 0 and 1."
+            ) from None
         require_all("t", t, (t >= 0) & (t <= 1), "lie in [0, 1]", "Clamp it.")
         points = spline_at(like.reshape(-1, *like.shape[-2:]), t.reshape(1, -1))
         return points.reshape(*like.shape[:-2], *t.shape, like.shape[-1])
@@ -132,10 +136,15 @@ def _in_pieces(geometry: Geometry, points: Tensor, least: int) -> Tensor:
 @functools.lru_cache(maxsize=8)
 def _cubics(segments: int) -> NDArray[Any]:
     """``[4, segments, waypoints]``: each waypoint's weight on a piece, as a cubic."""
-    return CubicSpline(np.arange(segments + 1), np.eye(segments + 1)).c
+    return _spline(segments).c
 
 
 @functools.lru_cache(maxsize=8)
 def _refiner(segments: int) -> NDArray[Any]:
-    spline = CubicSpline(np.arange(segments + 1), np.eye(segments + 1))
-    return spline(np.linspace(0, segments, FINER * segments + 1))
+    return _spline(segments)(np.linspace(0, segments, FINER * segments + 1))
+
+
+def _spline(segments: int) -> Any:
+    from scipy.interpolate import CubicSpline  # SciPy is slow to import
+
+    return CubicSpline(np.arange(segments + 1), np.eye(segments + 1))

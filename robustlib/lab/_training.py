@@ -67,13 +67,14 @@ def train(
         optimizer, lambda step: warm_cosine(step, steps, warmup)
     )
     where = next(model.parameters()).device
-    shuffler = torch.Generator().manual_seed(seed)
-    history = torch.full((epochs,), math.nan)
+    shuffler = torch.Generator("cpu").manual_seed(seed)
+    history = torch.full((epochs,), math.nan, device="cpu")
     model.train()
     with seeded(seed), progress("training", steps) as bar:
         for epoch in range(epochs):
             total = torch.zeros((), device=where)
-            for rows in torch.randperm(size, generator=shuffler).split(batch_size):
+            order = torch.randperm(size, generator=shuffler, device="cpu")
+            for rows in order.split(batch_size):
                 value = loss(model, *(tensor[rows].to(where) for tensor in data))
                 optimizer.zero_grad()
                 value.backward()

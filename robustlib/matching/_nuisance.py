@@ -1,5 +1,6 @@
 """The second moment of a nuisance, held as a factor and a floor."""
 
+import copy
 import math
 import os
 from collections.abc import Sequence
@@ -17,9 +18,9 @@ from robustlib._core.validation import (
     require_number,
     require_tensor,
 )
-from robustlib.matching import _storage
+from robustlib.matching import _ranks, _storage
 from robustlib.matching._estimators import Estimators
-from robustlib.matching._sketch import require_stack
+from robustlib.matching._sketch import require_rank, require_stack
 from robustlib.matching._water_filling import water_fill
 
 _DENSE_LIMIT_BYTES = 2**30
@@ -250,8 +251,49 @@ class Nuisance(Estimators):
             >>> Nuisance.isotropic([4], std=1).to(torch.float64).trace
             tensor(4., dtype=torch.float64)
         """
-        rows = self._rows.to(*args, **kwargs)
-        return self if rows is self._rows else type(self)(rows, self._floor)
+        with torch.inference_mode(False):
+            rows = self._rows.to(*args, **kwargs)
+            if rows is self._rows:
+                return self
+            if rows.dtype not in (torch.float32, torch.float64):
+                raise TypeError(
+                    f"A nuisance must be float32 or float64, got {rows.dtype}. Leave "
+                    "it in float32, which serves a model in half precision too."
+                )
+            moved = copy.copy(self)  # built anew, it would read values off the device
+            moved._rows, moved._shares = rows, self._shares.to(rows)
+        return moved
+
+    def all_reduce(
+        self, *, count: int, rank: int | None = None, group: Any = None
+    ) -> Self:
+        r"""The estimate from the shifts of all processes of ``torch.distributed``.
+
+        Every process calls it on its own estimate, and all get
+        :math:`\sum_k n_k \Sigma_k / \sum_k n_k`. That is exact for the estimators that
+        average over shifts, if none was cut to a rank before; :meth:`from_domains` and
+        :meth:`from_coordinates` subtract means, and are only approximated. With no
+        process group it merely cuts. Chapter: :doc:`/book/recipes/at-scale`.
+
+        Args:
+            count: :math:`n_k`, the number of shifts that this process saw.
+            rank: keep this many leading directions of the result, and drop the others'
+                variance. All by default. It is not the process's rank.
+            group: the process group; by default, the world.
+
+        Example:
+            >>> Nuisance.from_deltas(torch.ones(5, 4)).all_reduce(count=5, rank=1)
+            Nuisance(rank=1, input_shape=[4], trace=4)
+        """
+        require_integer("count", count, minimum=0)
+        require_rank(rank, self.input_shape.numel())
+        rows, floor = _ranks.weighted_rows(self._rows, self._floor, count, group)
+        if rank is not None and len(rows) > rank:
+            variances, axes = Nuisance(rows)._span()
+            rows = (variances.sqrt()[:, None] * axes)[:rank].unflatten(
+                1, rows.shape[1:]
+            )
+        return type(self)(rows, floor)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a NumPy ``.npz`` at exactly this path, all at once or not at all.

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
+from robustlib._core.compiling import eagerly, uncompiled
 from robustlib._core.validation import require_choice, require_integer, require_number
 from robustlib.matching._nuisance import Nuisance, require_nuisance
 from robustlib.matching._pure import is_pure
@@ -12,6 +13,7 @@ from robustlib.matching._response import Response
 from robustlib.matching._taps import Inputs, Layer, Model, Tapped
 
 
+@uncompiled
 def jacobian_penalty(
     encoder: Model,
     x: Inputs,
@@ -40,10 +42,12 @@ def jacobian_penalty(
     Apart from BatchNorm, the examples of a batch must not interact. Every position of a
     layer counts, padding too, so for padded text penalise a pooled or masked output.
     Gradient checkpointing works with ``"paired"`` and ``"finite"``, except around
-    BatchNorm in training mode. Chapter: :doc:`/book/matching/deep`.
+    BatchNorm in training mode. For compiled and distributed models, see
+    :doc:`/book/recipes/at-scale`. Chapter: :doc:`/book/matching/deep`.
 
     Args:
-        encoder: a module or a function, from a batch to ``[batch, ...]``.
+        encoder: a module or a function, from a batch to ``[batch, ...]``, or to an
+            object with ``logits``, as Hugging Face's classifiers return.
         x: ``[batch, *input_shape]``. With ``at``, any input, such as token ids, or a
             dict of keyword arguments.
         nuisance: :math:`\Sigma`, on the input or on the output of ``at``. It is moved
@@ -60,7 +64,8 @@ def jacobian_penalty(
         step: for ``"paired"``, the largest standard deviation of a coordinate's step,
             over the batch's spread in the coordinates moved. It does not change the
             value's scale. By default 0.01, or 0.1 under autocast or in half precision.
-        at: shift this layer's output and not the input; a module or its name.
+        at: shift this layer's output and not the input; a module or its name. If
+            ``x`` is a dict, it may also be the key of the input to shift.
         layers: penalise the mean over these layers' outputs, not the encoder's.
         positions: lets the nuisance describe only the last axes, such as one token's
             embedding. Then ``"shared"`` moves all positions of an example alike, and
@@ -81,19 +86,21 @@ def jacobian_penalty(
     """
     _check_options(nuisance, method, probes, normalize, step, positions)
     tapped = Tapped(encoder, x, at, layers)
-    response = Response(
-        encoder,
-        tapped,
-        nuisance,
-        normalize,
-        positions,
-        keep_buffers=True,
-        validate=validate,
-        pure=False,
-    )
-    return response.penalty(method, probes, step)
+    with eagerly(_needs_eager(encoder, method, at, layers)):
+        response = Response(
+            encoder,
+            tapped,
+            nuisance,
+            normalize,
+            positions,
+            keep_buffers=True,
+            validate=validate,
+            pure=False,
+        )
+        return response.penalty(method, probes, step)
 
 
+@uncompiled
 def penalized_forward(
     encoder: Model,
     x: Inputs,
@@ -127,18 +134,26 @@ def penalized_forward(
     _check_options(nuisance, method, probes, normalize, step, positions)
     tapped = Tapped(encoder, x, at, layers)
     one_view = method in ("paired", "finite") and probes == 1
-    response = Response(
-        encoder,
-        tapped,
-        nuisance,
-        normalize,
-        positions,
-        keep_buffers=False,
-        validate=validate,
-        pure=one_view and at is None and not layers and is_pure(encoder),
-    )
-    penalty = response.penalty(method, probes, step)
+    with eagerly(_needs_eager(encoder, method, at, layers)):
+        response = Response(
+            encoder,
+            tapped,
+            nuisance,
+            normalize,
+            positions,
+            keep_buffers=False,
+            validate=validate,
+            pure=one_view and at is None and not layers and is_pure(encoder),
+        )
+        penalty = response.penalty(method, probes, step)
     return response.clean.output, penalty
+
+
+def _needs_eager(
+    encoder: Model, method: str, at: Layer | None, layers: Sequence[Layer] | None
+) -> bool:
+    hooked = at is not None or bool(layers) or not isinstance(encoder, nn.Module)
+    return hooked or method in ("jvp", "exact")
 
 
 def _check_options(

@@ -67,7 +67,7 @@ def preflight(deltas: Tensor, *, rank: int, seed: int = 0) -> Preflight:
         >>> preflight(noise * torch.tensor([5] + [1] * 9), rank=1).passed
         True
     """
-    require_stack("deltas", deltas)
+    require_stack("deltas", deltas, decomposed=True)
     return _report([deltas], rank, seed)
 
 
@@ -81,8 +81,8 @@ def preflight_domains(
         >>> preflight_domains(x[:200], x[200:] + 1, rank=1).passed
         True
     """
-    require_stack("source", source)
-    require_stack("target", target)
+    require_stack("source", source, decomposed=True)
+    require_stack("target", target, decomposed=True)
     require_alike("target", target, "source", source)
     if source.shape[1:] != target.shape[1:]:
         raise ValueError(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from robustlib._core.validation import require_number
+from robustlib._core.validation import require_number, require_same_order
 from robustlib.matching._nuisance import Nuisance
 
 
@@ -59,7 +59,9 @@ class NuisanceProjector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
             raise ValueError(
                 "fit takes shifted= or target=, got both. If you have pairs, use those."
             )
+        require_same_order("shifted", shifted, X)
         if shifted is None and target is None:
+            require_same_order("y", y, X)
             kind, nuisance = "groups", self._within_groups(X, y)
         else:
             clean = _tensor(validate_data(self, X))

@@ -16,6 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from robustlib._core.compiling import eagerly
+
 
 @contextmanager
 def each_module(model: object, visit: Callable[[nn.Module], None]) -> Iterator[None]:
@@ -33,7 +35,7 @@ def each_module(model: object, visit: Callable[[nn.Module], None]) -> Iterator[N
                 seen.add(module)
                 visit(module)
 
-    with nn.modules.module.register_module_forward_pre_hook(hook):
+    with eagerly(), nn.modules.module.register_module_forward_pre_hook(hook):
         yield
 
 
@@ -76,6 +78,12 @@ class Replay:
                         "BatchNorm in training mode must be an ordinary module, got a "
                         "TorchScript one. Train the unscripted model."
                     )
+                if module.training and _synchronises(module):
+                    raise ValueError(
+                        "BatchNorm's statistics must be this process's own to be "
+                        "reused, got SyncBatchNorm in training mode. Use plain "
+                        "BatchNorm, or put that layer in eval mode."
+                    )
                 self._watch |= isinstance(module, nn.modules.batchnorm._BatchNorm)
                 for name, buffer in module._buffers.items() if module.training else ():
                     if buffer is not None:
@@ -104,6 +112,15 @@ class Replay:
                 self._batch_norm.replayed = 0
                 stack.enter_context(self._batch_norm)
             yield
+
+
+def _synchronises(module: nn.Module) -> bool:
+    return (
+        isinstance(module, nn.SyncBatchNorm)
+        and torch.distributed.is_available()
+        and torch.distributed.is_initialized()
+        and torch.distributed.get_world_size(module.process_group) > 1
+    )
 
 
 def _lend(stack: ExitStack, module: nn.Module, name: str, buffer: Tensor) -> None:

@@ -86,8 +86,10 @@ class Response:
     def _small_step(self, step: float | None) -> Tensor:
         """A step that is small beside the moved coordinates' spread, yet not lost."""
         source, shares = self._source, self._nuisance._shares
-        coarse = torch.is_autocast_enabled(source.device.type) or (
-            self._given.dtype != source.dtype
+        coarse = (
+            torch.is_autocast_enabled(source.device.type)
+            or self._given.dtype != source.dtype
+            or (not self._pure and self._tapped.rounds_inside(self.clean))
         )
         rows = source[:: max(1, len(source) // _ROWS_FOR_SPREAD)].reshape(
             -1, len(shares)
@@ -129,7 +131,9 @@ class Response:
             )
         shift = torch.zeros_like(self._source, requires_grad=True)
         with unfused():
-            layers = self._again(lambda source: source + shift.to(source.dtype))
+            layers = self._again(
+                lambda source: source + shift.to(source.dtype), bare=True
+            )
         if not _reaches(shift, layers):
             raise ValueError(
                 "The features must be differentiable in the shift, and autograd finds "
@@ -209,12 +213,14 @@ class Response:
                     totals.append((along + floor) / divisor)
         return sum_of(t if keep_graph else t.detach() for t in totals)
 
-    def _again(self, shift: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    def _again(
+        self, shift: Callable[[Tensor], Tensor], *, bare: bool = False
+    ) -> list[Tensor]:
         if self._pure:
             self.clean, layers = self._tapped.run_both(self._given, shift(self._given))
         else:
             with self._replay.again():
-                layers = self._tapped.run(shift).features
+                layers = self._tapped.run(shift, bare=bare).features
         return [self._prepared(features) for features in layers]
 
     def _prepared(self, features: Tensor) -> Tensor:

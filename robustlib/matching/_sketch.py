@@ -18,14 +18,26 @@ Batches = Tensor | Iterable[Tensor]
 _FEWEST_KEPT = 256
 
 
-def require_stack(name: str, stack: Tensor) -> None:
+def require_stack(name: str, stack: Tensor, *, decomposed: bool = False) -> None:
     require_floats(name, stack)
     if stack.ndim < 2:
         raise ValueError(
             f"{name} must have shape [count, *input_shape], got {list(stack.shape)}. "
             f"For a single one, pass {name}[None]."
         )
+    if decomposed:
+        require_room(name, stack.nbytes, stack.device)
     require_finite(name, stack)
+
+
+def require_room(name: str, size: int, device: torch.device) -> None:
+    """Refuse rows of so many bytes, of which a decomposition makes several copies."""
+    if 4 * size > (budget := memory_budget(device)):
+        raise ValueError(
+            f"The work must fit in {gibibytes(budget)}, got {name}, which needs "
+            f"{gibibytes(4 * size)}. Pass fewer rows; an estimator also takes an "
+            "iterable of small batches, and a rank."
+        )
 
 
 def require_rank(rank: int | None, size: int) -> None:
@@ -46,7 +58,7 @@ def batches_of(name: str, data: Batches) -> Iterator[Tensor]:
                 f"{name} must be a tensor or an iterable of tensors, got one of "
                 f"{type(batch).__name__}s. For a DataLoader, pass (x for x, _ in it)."
             )
-        require_stack(name, batch)  # type: ignore[arg-type]
+        require_stack(name, batch, decomposed=True)  # type: ignore[arg-type]
         count += 1
         yield batch.detach()  # type: ignore[union-attr]
     if not count:
@@ -88,15 +100,7 @@ class Sketch:
                 f"Each batch of {name} must hold inputs of shape {list(self.shape)}, "
                 f"got {list(batch.shape[1:])}. Resize or pad them alike."
             )
-        needed, budget = (
-            4 * (held + len(batch)) * like.nbytes,
-            memory_budget(like.device),
-        )
-        if needed > budget:
-            raise ValueError(
-                f"The estimate must fit in {gibibytes(budget)}, and {name} needs "
-                f"{gibibytes(needed)}. Pass it in small batches, with a rank."
-            )
+        require_room(name, (held + len(batch)) * like.nbytes, like.device)
 
 
 def _strongest(rows: Tensor, keep: int) -> Tensor:

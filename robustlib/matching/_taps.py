@@ -1,5 +1,6 @@
 """Runs a model with a shift added at one place and features read at others."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -7,9 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from robustlib._core.compiling import unwrapped
 from robustlib._core.devices import widened
 from robustlib._core.validation import require_floats, require_tensor
 
+_LAST_OPERATIONS = 32
 Model = Callable[..., Any]
 Layer = str | nn.Module
 Inputs = Tensor | Mapping[str, Any]
@@ -37,25 +40,36 @@ class Tapped:
                 f"layers must be a non-empty list, got {layers!r}. Put one in a list."
             )
         self._model, self._x = model, x
-        self._at = None if at is None else _find(model, at)
+        self._key = at if isinstance(x, Mapping) and at in x else None
+        self._at = None if at is None or self._key else _find(model, at)
         self._layers = [_find(model, layer) for layer in layers or ()]
         #: The input, if that is what gets shifted.
         self.input: Tensor | None = None
-        if at is None:
+        if self._at is None:
+            x = x[self._key] if self._key else x  # type: ignore[index]
             if not isinstance(x, Tensor) or not x.is_floating_point():
                 kind = x.dtype if isinstance(x, Tensor) else type(x).__name__
                 raise TypeError(
                     f"x must be a tensor of floats to be shifted, got {kind}. Convert "
-                    "it, or for token ids pass at= the embedding layer."
+                    "it, or pass at=: the key of a dict, or for token ids the "
+                    "embedding layer."
                 )
             require_floats("x", widened(x[:1]) if x.ndim else x)
             self.input = x
-        first = next(iter(x.values()), None) if isinstance(x, Mapping) else x
+        given = x.values() if isinstance(x, Mapping) else [x]
+        first = next((value for value in given if isinstance(value, Tensor)), x)
         require_tensor("x", first)
         self.device: torch.device = first.device  # type: ignore[union-attr]
 
-    def run(self, shift: Callable[[Tensor], Tensor] | None = None) -> Pass:
-        """One pass, in which ``shift`` maps the source to its replacement."""
+    def run(
+        self, shift: Callable[[Tensor], Tensor] | None = None, *, bare: bool = False
+    ) -> Pass:
+        """One pass, in which ``shift`` maps the source to its replacement.
+
+        A ``bare`` one bypasses DistributedDataParallel, which would take an inner
+        derivative for the step's own backward pass.
+        """
+        model = unwrapped(self._model) if bare else self._model
         sources, read = (
             list[Tensor](),
             {layer: list[Tensor]() for layer in self._layers},
@@ -85,12 +99,13 @@ class Tapped:
             sources.append(self.input)
             # A copy, since the model may work on its input in place.
             x = self.input.clone() if shift is None else shift(self.input)
+            x = {**self._x, self._key: x} if self._key else x  # type: ignore[dict-item]
         with ExitStack() as hooks:
             if self._at is not None:
                 hooks.enter_context(self._at.register_forward_hook(inject))
             for layer in read:
                 hooks.enter_context(layer.register_forward_hook(keep))
-            output = self._model(**x) if isinstance(x, Mapping) else self._model(x)
+            output = model(**x) if isinstance(x, Mapping) else model(x)
         if len(sources) != 1 or not all(read.values()):
             raise ValueError(
                 "at= must run once in a pass and each of layers= at least once, got "
@@ -102,8 +117,21 @@ class Tapped:
                 "One of layers= must run after at=, and all ran before it, so the "
                 "penalty would be zero. Name a later layer."
             )
-        features = [f for seen in read.values() for f in seen] if read else [output]
+        features: list[Any] = [f for seen in read.values() for f in seen]
+        features = features or [getattr(output, "logits", output)]
         return Pass(output, sources[0], [_flat(f, len(sources[0])) for f in features])
+
+    def rounds_inside(self, clean: Pass) -> bool:
+        """Whether the model itself turns to half precision, as under Accelerate."""
+        if hasattr(unwrapped(self._model), "_original_forward"):  # Accelerate's mark
+            return True
+        nodes = [features.grad_fn for features in clean.features]
+        for node in itertools.islice(nodes, _LAST_OPERATIONS):  # grows as it goes
+            results = getattr(node, "_input_metadata", ())
+            if any(result.dtype in (torch.half, torch.bfloat16) for result in results):
+                return True
+            nodes += [earlier for earlier, _ in getattr(node, "next_functions", ())]
+        return False
 
     def run_both(self, x: Tensor, moved: Tensor) -> tuple[Pass, list[Tensor]]:
         """The clean pass of a pure model, and the moved input's features."""
@@ -122,7 +150,9 @@ def _is_trainable(module: nn.Module) -> bool:
 def _find(model: Model, layer: Layer) -> nn.Module:
     if isinstance(layer, nn.Module):
         return layer
-    named = dict(model.named_modules()) if isinstance(model, nn.Module) else {}
+    named: dict[str, nn.Module] = {}
+    if isinstance(model, nn.Module):
+        named = dict(unwrapped(model).named_modules()) | dict(model.named_modules())
     if layer not in named:
         raise ValueError(
             f"A layer must be a module or one of the model's names, such as "

@@ -23,7 +23,8 @@ def penalty_weight(
 
     The cap lowers the *weight*, which carries no gradient, so the penalty keeps its
     own. Clamping the penalty's value would give the same number and no gradient at
-    all. Log the weight to see when the cap binds.
+    all. Log the weight to see when the cap binds. It never reads its tensors, so it
+    makes no host wait, and a NaN goes on into your loss.
     Chapter: :doc:`/book/matching/deep`.
 
     Args:

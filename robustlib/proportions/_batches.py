@@ -29,12 +29,21 @@ def require_layout(name: str, rows: Tensor, bags: Tensor | None) -> None:
             "whether you pass bags=."
         )
     if bags is not None:
-        require_indices("bags", bags)
-        if bags.shape != rows.shape[:1]:
-            raise ValueError(
-                f"bags must hold one bag number for each of the {len(rows)} rows, got "
-                f"shape {list(bags.shape)}. Make it with group_bags()."
-            )
+        require_bags(bags, len(rows))
+
+
+def require_bags(bags: Tensor, rows: int) -> None:
+    if not isinstance(bags, Tensor):
+        raise TypeError(
+            f"bags must be a tensor of bag numbers, got {type(bags).__name__}. "
+            "Make it from ids of any kind with group_bags()."
+        )
+    require_indices("bags", bags)
+    if bags.shape != (rows,):
+        raise ValueError(
+            f"bags must hold one bag number for each of the {rows} rows, got "
+            f"shape {list(bags.shape)}. Make it with group_bags()."
+        )
 
 
 def require_indices(name: str, value: Tensor) -> None:
@@ -87,7 +96,13 @@ def bag_sizes(rows: Tensor, bags: Tensor | None, total: int = 0) -> Integers:
             f"bags must number the bags from 0 to at most {total - 1}, got values from "
             f"{index.min()} to {index.max()}. Renumber them with group_bags()."
         )
-    return np.bincount(index)
+    sizes = np.bincount(index)
+    if not sizes.all():
+        raise ValueError(
+            f"bags must number the bags without gaps, got no row for bag "
+            f"{sizes.argmin()}. Renumber them with group_bags()."
+        )
+    return sizes
 
 
 def require_matching(

@@ -18,8 +18,13 @@ from torch import Tensor
 
 from robustlib._core.devices import gibibytes, memory_budget
 from robustlib._core.progress import progress
-from robustlib._core.validation import require_integer, require_number
-from robustlib.proportions._counts import is_labelled, numeric_table
+from robustlib._core.validation import (
+    is_labelled,
+    require_integer,
+    require_number,
+    require_same_order,
+)
+from robustlib.proportions._counts import numeric_table
 from robustlib.proportions._loss import MomentLoss
 from robustlib.proportions._states import Integers
 from robustlib.proportions._totals import read_totals
@@ -47,7 +52,8 @@ class ProportionClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
 
     Attributes:
         classes_: the columns of ``y``, sorted, if it is a DataFrame, else 0, 1, and so
-        on. loss_curve_: the loss at each update.
+            on.
+        loss_curve_: the loss at each update.
         coefs_: the layers' weights, each ``[inputs, outputs]``, on standard features.
         intercepts_: the layers' biases.
 
@@ -163,6 +169,7 @@ class ProportionClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc
                 f"A table of totals needs the bag of each row, got y of shape {shape} "
                 "and no bags. Call fit(X, y, bags=...)."
             )
+        require_same_order("y", y, X)
         X, y = validate_data(self, _dense(X), y, dtype=np.float64)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustlib._core.devices import to_host
-from robustlib._core.validation import require_all, require_integer
-from robustlib.proportions._batches import require_indices
+from robustlib._core.validation import is_labelled, require_all, require_integer
+from robustlib.proportions._batches import require_bags, require_indices
 from robustlib.proportions._states import Integers
 
 Floats = NDArray[np.float64]
@@ -23,7 +23,8 @@ def count_labels(labels: Tensor, *, classes: int, bags: Tensor | None = None) ->
     Args:
         labels: ``[bags, members]``, or ``[rows]`` with ``bags``.
         classes: the number of classes.
-        bags: ``[rows]``, the number of each row's bag, counted from 0.
+        bags: ``[rows]``, the number of each row's bag, counted from 0. A number that
+            no row has gets counts of zero.
 
     Example:
         >>> count_labels(torch.tensor([[0, 2, 2], [1, 1, 0]]), classes=3)
@@ -33,9 +34,9 @@ def count_labels(labels: Tensor, *, classes: int, bags: Tensor | None = None) ->
     require_indices("labels", labels)
     require_integer("classes", classes, minimum=1)
     if bags is not None:
-        require_indices("bags", bags)
+        require_bags(bags, labels.numel())
         require_all("bags", bags, bags >= 0, "be non-negative", "Use group_bags().")
-    fits = labels.ndim == 2 if bags is None else labels.shape == (bags.numel(),)
+    fits = labels.ndim == (2 if bags is None else 1)
     if not fits or labels.numel() == 0:
         raise ValueError(
             "labels must be a non-empty [bags, members], or [rows] with one of bags= "
@@ -46,7 +47,7 @@ def count_labels(labels: Tensor, *, classes: int, bags: Tensor | None = None) ->
     require_all("labels", labels, known, f"lie in 0..{classes - 1}", "Raise classes.")
     if bags is None:
         bags = torch.arange(len(labels), device=labels.device)[:, None]
-    cells = (bags.long() * classes + labels).flatten()
+    cells = (bags.to(labels) * classes + labels).flatten()
     return cells.bincount(minlength=(int(bags.max()) + 1) * classes).view(-1, classes)
 
 
@@ -96,11 +97,6 @@ def counts_from_proportions(
     )
     device = proportions.device if isinstance(proportions, Tensor) else "cpu"
     return torch.as_tensor(counts.reshape(given.shape), device=device)
-
-
-def is_labelled(table: Any) -> bool:
-    """Whether it is a DataFrame or a Series."""
-    return hasattr(table, "loc")
 
 
 def look_up(name: str, table: Any, ids: Any) -> Any:

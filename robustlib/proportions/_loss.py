@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from robustlib._core.compiling import uncompiled
 from robustlib._core.devices import no_autocast, to_device, to_host, widened
 from robustlib._core.validation import (
     require_choice,
@@ -23,6 +24,7 @@ from robustlib.proportions._states import Integers
 _METHODS = {"split": _split, "recursion": _recursion}
 
 
+@uncompiled
 def moment_loss(
     logits: Tensor,
     counts: Tensor,

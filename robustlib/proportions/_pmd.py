@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from robustlib._core.compiling import uncompiled
 from robustlib._core.devices import gibibytes, memory_budget, to_device, widened
 from robustlib._core.validation import require_finite
 from robustlib.proportions import _batches
@@ -15,6 +16,7 @@ from robustlib.proportions._states import Integers
 _IMPOSSIBLE = -1e30
 
 
+@uncompiled
 def pmd_log_prob(
     probs: Tensor, counts: Tensor, *, from_logits: bool = False, validate: bool = True
 ) -> Tensor:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from robustlib._core.validation import is_labelled, require_same_order
 from robustlib.proportions._bagging import factorize
 from robustlib.proportions._counts import (
     apportion,
-    is_labelled,
     look_up,
     nearest_counts,
     numeric_table,
@@ -27,7 +27,7 @@ def read_totals(
             f"bags must hold one id for each of the {rows} rows of X, got "
             f"{len(index)}. Pass the column that says which bag a row is in."
         )
-    _require_same_order(X, bags)
+    require_same_order("bags", bags, X)
     repeated = _has_a_row_for_each_row(X, totals, rows, len(names))
     if is_labelled(totals) and not repeated:
         totals = look_up("y", totals, names)
@@ -47,15 +47,6 @@ def read_totals(
         _counts(table, sizes, names.tolist()) if exact else nearest_counts(table, sizes)
     )
     return classes, index, counts
-
-
-def _require_same_order(X: Any, bags: Any) -> None:
-    differs = is_labelled(X) and is_labelled(bags) and not X.index.equals(bags.index)
-    if differs and X.index.isin(bags.index).all():
-        raise ValueError(
-            "bags must list the rows in the order of X, got the same index in another "
-            "order. Pass bags.loc[X.index]."
-        )
 
 
 def _has_a_row_for_each_row(X: Any, totals: Any, rows: int, bags: int) -> bool:

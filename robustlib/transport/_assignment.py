@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from robustlib._core.devices import to_host
+from robustlib._core.devices import no_autocast, to_host
 from robustlib._core.products import inner
 from robustlib.transport._inputs import Indices, members, require_room
 
@@ -24,6 +22,7 @@ _ROUNDINGS = 8  # of a long dot product, in units of eps times the two lengths
 _SMALL = 2**18  # multiplications; below this, launching kernels is the main cost
 _LARGE = 2**22  # above this a matrix product is far faster than differences
 _SPREAD = 1e4  # a cost this many times the typical one is an outlier's
+_WORTH_PRICING, _SHARPNESS, _PRICING_STEPS = 200, 15, 20
 
 
 def assign(f: Tensor, y: Tensor, p: int, groups: Tensor | None) -> Indices | None:
@@ -57,14 +56,23 @@ def _by_products(f: Tensor, y: Tensor) -> Indices | None:
             return None
         if np.isfinite(gains).all():
             order = _solve(-gains.astype(float))
-            # What swapping any two pairs would lose, at its least.
-            kept = gains[:, order]
-            lost = (kept.diagonal() - slack * of_y[order])[:, None] - kept
-            lost -= np.outer(slack, of_y[order])
-            np.fill_diagonal(lost, np.inf)
-            if (lost > -lost.T).all():
+            if _beats_every_swap(gains, order, slack, of_y):
                 return order
     return _in_float64(to_host(f), to_host(y), 2)
+
+
+def _beats_every_swap(
+    gains: Matrix, order: Indices, slack: Matrix, of_y: Matrix
+) -> bool:
+    """Whether swapping any two pairs would lose, however the products rounded."""
+    rows, owner = np.arange(len(order)), order.argsort()
+    # What each row loses, at the least, by taking each column in place of its own.
+    lost = (gains[rows, order] - slack * of_y[order])[:, None] - gains
+    lost -= np.outer(slack, of_y)
+    lost[rows, order] = np.inf
+    # A swap that loses nothing must tempt one of its two rows, and few are tempted.
+    tempted, column = np.divmod(np.flatnonzero(~(lost > 0)), len(order))
+    return bool((lost[tempted, column] + lost[owner[column], order[tempted]] > 0).all())
 
 
 def _products_are_exact(f: Tensor) -> bool:
@@ -79,6 +87,8 @@ def _products_are_exact(f: Tensor) -> bool:
 
 
 def _in_float64(f: Matrix, y: Matrix, p: int) -> Indices | None:
+    from scipy.spatial.distance import cdist  # SciPy is slow to import
+
     if p == 1 or len(f) * f.size <= _LARGE:
         costs = cdist(f, y, "sqeuclidean" if p == 2 else "cityblock")
         if (costs.diagonal() <= costs.min(1)).all():
@@ -96,9 +106,31 @@ def _centred(rows: Matrix) -> Matrix:
 
 
 def _solve(costs: Matrix) -> Indices:
+    from scipy.optimize import linear_sum_assignment
+
     # Constants on rows and columns change no answer, and shorten the solver's search.
     # Means would spread a huge outlier over the other costs, and drown them.
     if abs(costs).max() < _SPREAD * np.median(abs(costs.diagonal())):
         costs -= costs.mean(1, keepdims=True)
         costs -= costs.min(0)
+        if len(costs) >= _WORTH_PRICING:
+            costs += _prices(costs)
     return linear_sum_assignment(costs)[1]
+
+
+def _prices(costs: Matrix) -> Matrix:
+    """A surcharge on each column that many rows want, from a few Sinkhorn steps.
+
+    It approximates the optimal duals, with which most rows' first choice is free.
+    """
+    size = float(costs[:: len(costs) // 16].std())
+    if not 0 < size < np.inf:
+        return np.zeros(len(costs))
+    blur = size / _SHARPNESS
+    liking = torch.from_numpy((costs / -blur).astype(np.float32))
+    liking = liking.sub_(liking.amax(1, keepdim=True)).clamp_(min=-60).exp_()
+    weights = torch.ones_like(liking[0])
+    with no_autocast(liking.device):
+        for _ in range(_PRICING_STEPS):
+            weights = ((liking @ weights).reciprocal() @ liking).reciprocal()
+    return -blur * weights.log().nan_to_num(0, 0, 0).numpy().astype(float)

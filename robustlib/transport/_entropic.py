@@ -5,17 +5,18 @@ import warnings
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import xlogy
 from torch import Tensor
 
+from robustlib._core.compiling import uncompiled
 from robustlib._core.devices import to_device, to_host
 from robustlib._core.optional import load
+from robustlib._core.warning import outside_the_library
 from robustlib.transport._inputs import members, require_room
 
 _ITERATIONS, _TOLERANCE = 2000, 1e-6
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@uncompiled
 def entropic_cost(
     prediction: Tensor, target: Tensor, p: int, groups: Tensor | None, entropy: float
 ) -> Tensor:
@@ -58,10 +59,11 @@ def _value(costs: Tensor, entropy: float) -> Tensor:
             f"after {_ITERATIONS} steps at entropy={entropy:g}. Raise the entropy, or "
             "leave it at 0 for the exact loss.",
             RuntimeWarning,
-            stacklevel=5,
+            stacklevel=outside_the_library(),
         )
     plan = _with_exact_sums(plan)
-    divergence = float(xlogy(plan, plan * plan.size).sum())
+    used = plan[plan > 0]
+    divergence = float(used @ np.log(used * plan.size))
     return (to_device(plan, costs) * costs).sum() + entropy * divergence
 
 

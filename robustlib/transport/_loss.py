@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import l1_loss, mse_loss
 
+from robustlib._core.compiling import uncompiled
 from robustlib._core.validation import require_choice, require_finite, require_number
+from robustlib._core.warning import outside_the_library
 from robustlib.transport._entropic import entropic_cost
 from robustlib.transport._inputs import read_groups, read_pair, require_power
 from robustlib.transport._matching import find_order
@@ -160,7 +162,7 @@ def _explain(prediction: Tensor, target: Tensor, relative: bool) -> None:
     )
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@uncompiled
 def _warn_of_scalars() -> None:
     global _warned_of_scalars
     if not _warned_of_scalars:
@@ -169,5 +171,5 @@ def _warn_of_scalars() -> None:
             "With scalar targets in random batches, wbm_loss learns only the targets' "
             "distribution, not which input has which. Draw batches of neighbours with "
             "LocalBatches and pass local=True, or pass groups.",
-            stacklevel=4,
+            stacklevel=outside_the_library(),
         )

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from robustlib._core.compiling import uncompiled
 from robustlib._core.devices import to_device
 from robustlib._core.validation import require_finite
 from robustlib.transport._assignment import assign
@@ -45,7 +46,7 @@ def best_matching(
     return torch.arange(len(target), device=target.device) if order is None else order
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@uncompiled
 def find_order(
     prediction: Tensor, target: Tensor, p: int, groups: Tensor | None
 ) -> Tensor | None:

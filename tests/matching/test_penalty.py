@@ -1,5 +1,6 @@
 import copy
 import math
+import types
 
 import pytest
 import torch
@@ -480,7 +481,7 @@ def test_cuda_shares_the_dropout_mask(method):
         ({"step": 0.1, "method": "jvp"}, ValueError, "'paired' only"),
         ({"x": torch.full((4, 5), math.nan).double()}, ValueError, "x must be finite"),
         ({"x": torch.zeros(0, 5)}, ValueError, "not be empty"),
-        ({"x": torch.zeros(4, 5).long()}, TypeError, "at= the embedding"),
+        ({"x": torch.zeros(4, 5).long()}, TypeError, "ids the embedding"),
         ({"x": [[0.0] * 5]}, TypeError, "tensor of floats"),
         ({"nuisance": torch.eye(5)}, TypeError, "must be a Nuisance"),
         (
@@ -568,3 +569,18 @@ def test_a_hook_sees_batches_of_the_callers_size():
     model[0].register_forward_hook(lambda _, inputs, output: sizes.append(len(output)))
     penalized_forward(model, torch.randn(6, 5), Nuisance.isotropic([5], std=1))
     assert sizes == [6, 6]
+
+
+def test_an_entry_of_a_dict_is_shifted_and_logits_are_penalised():
+    def model(name, pixels, gain):
+        return types.SimpleNamespace(logits=gain * pixels, name=name)
+
+    inputs = {"name": "a", "pixels": torch.ones(4, 2), "gain": torch.tensor(3.0)}
+    nuisance = Nuisance.from_factor(torch.tensor([[2.0, 0.0]]))
+    output, value = penalized_forward(
+        model, inputs, nuisance, at="pixels", method="exact"
+    )
+    assert output.name == "a" and value.item() == (3 * 2) ** 2
+    assert inputs["pixels"].eq(1).all()
+    with pytest.raises(TypeError, match="the key of a dict"):
+        penalized_forward(model, inputs, nuisance)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
 from torch.nn.functional import l1_loss, mse_loss
 
 from robustlib.transport import WBMLoss, _loss, best_matching, wbm_loss
@@ -257,3 +258,17 @@ F = torch.ones(4, 2)
 def test_bad_input(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+@pytest.mark.parametrize("outputs", [2, 40])
+@pytest.mark.parametrize(
+    "reshape",
+    [torch.clone, torch.round, torch.zeros_like, lambda f: f * 1e-18, lambda f: f**5],
+)
+def test_pricing_many_rows_leaves_the_optimum_alone(outputs, reshape):
+    f, y = torch.randn(2, 300, outputs, generator=torch.Generator().manual_seed(0))
+    f = reshape(f)
+    gains = f.double() @ y.double().T
+    best = gains[linear_sum_assignment(gains, maximize=True)].sum().item()
+    found = gains[range(300), best_matching(f, y)].sum().item()
+    assert found == pytest.approx(best, rel=1e-9, abs=0)
