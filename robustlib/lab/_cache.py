@@ -5,13 +5,15 @@ import time
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from robustlib._core.files import replacing
+from robustlib._core.warning import outside_the_library
 from robustlib.lab._fingerprint import fingerprint
 from robustlib.lab._settings import cache_folder, describe, device, scale, seeded
 
@@ -38,35 +40,53 @@ def cached(
         >>> tensors
         {'ramp': tensor([0, 1, 2])}
     """
-    arrays, seconds, _ = remember(
-        "prepared",
-        fingerprint(prepare, args, kwargs),
-        lambda: prepare(*args, **kwargs),
-        seed=0,
-    )
-    return {name: torch.from_numpy(array) for name, array in arrays.items()}, seconds
+    key = fingerprint(prepare, args, kwargs)
+    if (done := recall("prepared", key)) is None:
+        done = perform(lambda: prepare(*args, **kwargs), seed=0)
+        store("prepared", key, done)
+    return {name: torch.from_numpy(a) for name, a in done.arrays.items()}, done.seconds
 
 
-def remember(
-    kind: str, key: str, compute: Callable[[], Mapping[str, Any]], *, seed: int
-) -> tuple[Arrays, float, str]:
-    """The values, the seconds that they took, and the hardware that computed them."""
-    path = cache_folder() / kind / f"{scale()}-{device().type}-{key}.npz"
+class Finished(NamedTuple):
+    """Values, the seconds that they took, and the hardware that computed them."""
+
+    arrays: Arrays
+    seconds: float
+    hardware: str
+
+
+def recall(kind: str, key: str) -> Finished | None:
+    path = _path(kind, key)
     if path.exists() and not os.environ.get("ROBUSTLIB_FRESH"):
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 arrays = dict(stored)
-            return arrays, float(arrays.pop(_SECONDS)), str(arrays.pop(_DEVICE))
+            seconds, hardware = float(arrays.pop(_SECONDS)), str(arrays.pop(_DEVICE))
+            return Finished(arrays, seconds, hardware)
         except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile):
-            warnings.warn(f"{path} is damaged; computing it again.", stacklevel=3)
+            warnings.warn(
+                f"{path} is damaged; computing it again.",
+                stacklevel=outside_the_library(),
+            )
+    return None
+
+
+def perform(work: Callable[[], Mapping[str, Any]], seed: int) -> Finished:
     start = time.perf_counter()
     with seeded(seed):
-        arrays = _arrays(compute())
-    seconds, hardware = time.perf_counter() - start, describe(device())
-    with replacing(path) as scratch:
-        contents: dict[str, Any] = {**arrays, _SECONDS: seconds, _DEVICE: hardware}
+        arrays = _arrays(work())
+    return Finished(arrays, time.perf_counter() - start, describe(device()))
+
+
+def store(kind: str, key: str, work: Finished) -> None:
+    contents: dict[str, Any] = {_SECONDS: work.seconds, _DEVICE: work.hardware}
+    contents |= work.arrays
+    with replacing(_path(kind, key)) as scratch:
         np.savez(scratch, **contents)
-    return arrays, seconds, hardware
+
+
+def _path(kind: str, key: str) -> Path:
+    return cache_folder() / kind / f"{scale()}-{device().type}-{key}.npz"
 
 
 def _arrays(values: Mapping[str, Any]) -> Arrays:

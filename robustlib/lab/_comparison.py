@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from robustlib._core.progress import progress
 from robustlib._core.validation import require_choice, require_integer
-from robustlib.lab._cache import Arrays, remember
+from robustlib.lab._cache import Arrays, Finished
 from robustlib.lab._fingerprint import fingerprint
+from robustlib.lab._workers import Task, finish
 
 Settings = Mapping[str, Any]
 
@@ -122,6 +123,7 @@ def compare(
     cases: Mapping[str, Settings] | None = None,
     search_on: str | None = None,
     seeds: int = 5,
+    jobs: int | None = None,
 ) -> Results:
     """Tune every arm on the validation split, then test all on the same seeds.
 
@@ -139,6 +141,10 @@ def compare(
         cases: named conditions, such as the cells of a grid, and their arguments.
         search_on: search in this case alone and use its choice in all of them.
         seeds: how many seeds, counted from 0.
+        jobs: how many runs at a time, through joblib. By default ``ROBUSTLIB_JOBS``,
+            else what ``joblib.parallel_config`` says, else one. Workers use as many
+            threads as this process, so that the results are the same to the last bit;
+            call ``torch.set_num_threads(1)`` first.
 
     Example:
         >>> def run(arm, seed, split, guess):
@@ -163,42 +169,64 @@ def compare(
 
     search_cases = list(cases) if search_on is None else [search_on]
     total = searched * len(search_cases) + seeds * len(arms) * len(cases)
-    code, times, devices = fingerprint(run), [], set()
+    code, finished = fingerprint(run), list[Finished]()
     case_keys = {case: fingerprint(arguments) for case, arguments in cases.items()}
 
-    def measure(case: str, arm: str, seed: int, split: str, tried: Settings) -> Arrays:
-        key = fingerprint(code, case_keys[case], arm, seed, split, tried)
-        call = functools.partial(run, arm, seed, split, **cases[case], **tried)
-        outputs, seconds, hardware = remember("runs", key, call, seed=seed)
-        times.append(seconds)
-        devices.add(hardware)
-        bar.update()
-        return outputs
+    def measure(
+        split: str, wanted: list[tuple[str, str, int, Settings]]
+    ) -> list[Arrays]:
+        tasks = [
+            Task(
+                fingerprint(code, case_keys[case], arm, seed, split, tried),
+                functools.partial(run, arm, seed, split, **cases[case], **tried),
+                seed,
+            )
+            for case, arm, seed, tried in wanted
+        ]
 
-    def search(case: str, arm: str) -> Settings:
-        if len(grids[arm]) == 1:
-            return grids[arm][0]
-        trials = [measure(case, arm, 0, "validation", tried) for tried in grids[arm]]
-        return grids[arm][_best(arm, trials, maximize, minimize)]
+        def arrived(place: int, work: Finished) -> None:
+            bar.update()
+            if split == "test":
+                _require_finite(work.arrays, *wanted[place][1:3])
 
-    rows, chosen, traces = [], {}, {}
+        finished.extend(done := finish(tasks, jobs, arrived))
+        return [work.arrays for work in done]
+
+    rows, traces = [], {}
     with progress("runs", total) as bar:
-        best = {(case, arm): search(case, arm) for case in search_cases for arm in arms}
-        for case, arm, seed in itertools.product(cases, arms, range(seeds)):
-            chosen[case, arm] = best[search_on or case, arm]
-            outputs = measure(case, arm, seed, "test", chosen[case, arm])
+        best = {(case, arm): grids[arm][0] for case in search_cases for arm in arms}
+        open_cells = [(case, arm) for case, arm in best if len(grids[arm]) > 1]
+        search = [(c, arm, 0, tried) for c, arm in open_cells for tried in grids[arm]]
+        found = iter(measure("validation", search))
+        for case, arm in open_cells:
+            trials = [next(found) for _ in grids[arm]]
+            best[case, arm] = grids[arm][_best(arm, trials, maximize, minimize)]
+        chosen = {(c, arm): best[search_on or c, arm] for c in cases for arm in arms}
+        tests = [
+            (*cell, seed, chosen[cell]) for cell in chosen for seed in range(seeds)
+        ]
+        for (case, arm, seed, _), outputs in zip(
+            tests, measure("test", tests), strict=True
+        ):
             for name, value in outputs.items():
                 if value.ndim:
                     traces[case, arm, seed, name] = value
-                elif math.isfinite(value):
-                    rows.append((case, arm, seed, name, float(value)))
                 else:
-                    raise ValueError(
-                        f"A test metric must be finite, got {name} = {value} from arm "
-                        f"{arm!r}, seed {seed}. Mend the run, or score its failure."
-                    )
+                    rows.append((case, arm, seed, name, float(value)))
     runs = pd.DataFrame(rows, columns=["case", "arm", "seed", "metric", "value"])
-    return Results(runs, chosen, traces, sum(times), frozenset(devices))
+    devices = frozenset(work.hardware for work in finished)
+    return Results(
+        runs, chosen, traces, sum(work.seconds for work in finished), devices
+    )
+
+
+def _require_finite(outputs: Arrays, arm: str, seed: int) -> None:
+    for name, value in outputs.items():
+        if not value.ndim and not math.isfinite(value):
+            raise ValueError(
+                f"A test metric must be finite, got {name} = {value} from arm "
+                f"{arm!r}, seed {seed}. Mend the run, or score its failure."
+            )
 
 
 def _candidates(arm: str, grid: Mapping[str, Sequence[Any]]) -> list[Settings]:
