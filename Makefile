@@ -2,7 +2,7 @@
 PYTHON ?= python3
 TOOLS = $(PYTHON) -m booktools
 
-.PHONY: book test setup colab serve reproduce bench
+.PHONY: book test setup colab serve reproduce trial bench
 
 book test setup colab:
 	$(TOOLS) $@ $(ARGS)
@@ -13,5 +13,5 @@ serve:
 bench:
 	$(TOOLS) bench $(NAME) $(ARGS)
 
-reproduce:
-	$(TOOLS) reproduce $(NOTEBOOK) $(ARGS)
+reproduce trial:
+	$(TOOLS) $@ $(NOTEBOOK) $(ARGS)

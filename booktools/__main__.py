@@ -31,6 +31,14 @@ def parser() -> argparse.ArgumentParser:
     reproduce.add_argument(
         "--fresh", action="store_true", help="ignore finished runs in the cache"
     )
+    trial = add("trial", "start experiments without storing anything")
+    trial.add_argument("names", nargs="*", help="names or paths; all by default")
+    trial.add_argument(
+        "--simulate-gpu",
+        action="store_true",
+        help="run them whole at the smoke scale on a simulated device, instead of "
+        "starting the full scale",
+    )
     add("bench", "time the library; rewrite the speed page's records").add_argument(
         "names", nargs="*", help="benchmarks; all by default"
     )
@@ -41,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def dispatch(options: argparse.Namespace) -> None:
-    from booktools import checks, colab, reproduce, site
+    from booktools import checks, colab, reproduce, site, trial
 
     match options.command:
         case "book":
@@ -53,6 +61,8 @@ def dispatch(options: argparse.Namespace) -> None:
             site.serve(options.port)
         case "reproduce":
             reproduce.run(options.names, fresh=options.fresh)
+        case "trial":
+            trial.run(options.names, simulate=options.simulate_gpu)
         case "bench":
             environment.run(sys.executable, "-m", "benchmarks", *options.names)
         case "colab":
