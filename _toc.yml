@@ -83,6 +83,14 @@ parts:
       - file: book/geodesics/pcg-failures
       - file: book/geodesics/pcg-leaves
       - file: book/geodesics/pcg-judge
+  - caption: On your own problem
+    chapters:
+      - file: book/recipes/which-method
+      - file: book/recipes/fine-tune
+      - file: book/recipes/forecaster
+      - file: book/recipes/group-totals
+      - file: book/recipes/explain
+      - file: book/recipes/at-scale
   - caption: Reference
     chapters:
       - file: book/reference/ledger
