@@ -8,9 +8,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from booktools import ROOT, CommandError, notebooks, reproduce
 
@@ -43,14 +47,30 @@ def run(names: Sequence[str], *, simulate: bool) -> None:
         raise CommandError(f"these notebooks failed: {', '.join(failed)}.")
 
 
-def _execute(path: Path) -> str:
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+def _cut_preparation_short() -> None:
+    """A few steps of the solvers and one batch of features, at their full shapes."""
+    from robustlib.lab import equations
+    from robustlib.lab.pretrained import _vision
 
+    def briefly(solve: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        return lambda start, time, **rest: solve(start, time=time / 200, **rest)
+
+    def first_batch(images: Tensor, *, side: int) -> Tensor:
+        return features(images[:16], side=side)[torch.arange(len(images)) % 16]
+
+    features = _vision.dino_features
+    mock.patch.object(_vision, "dino_features", first_batch).start()
+    for name in ("navier_stokes", "burgers"):
+        mock.patch.object(equations, name, briefly(getattr(equations, name))).start()
+
+
+def _execute(path: Path) -> str:
     if os.environ["ROBUSTLIB_SCALE"] == "smoke":
         from booktools import simulated_gpu
 
         os.environ["ROBUSTLIB_DEVICE"] = str(simulated_gpu.install())
     else:
+        _cut_preparation_short()
         steps = itertools.count(1)
 
         def count(*_: object) -> None:
