@@ -1,6 +1,6 @@
-"""Timings, run by ``make benchmark``. Each module's ``measure`` yields table rows."""
+"""Timings, run by ``make bench``. Each module's ``measure`` yields table rows."""
 
 from pathlib import Path
 
-NAMES = ["matching", "transport", "proportions", "geodesics"]
+NAMES = ["matching", "transport", "proportions", "geodesics", "growth"]
 RECORDS = Path(__file__).parent / "results"

@@ -34,16 +34,27 @@ def milliseconds(
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def peak_megabytes(prepare: Callable[..., Callable[[], object]], *args: Any) -> float:
+def peak_megabytes(
+    prepare: Callable[..., Callable[[], object]],
+    *args: Any,
+    warm_up: tuple[Any, ...] = (),
+) -> float:
     """How far the first call of ``prepare(*args)`` raises a new process's peak memory.
 
     On a GPU it is the allocator's peak; otherwise resident memory, which needs Linux.
+    A call with the ``warm_up`` arguments comes first, and pays for any lazy imports.
     """
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_rise, prepare, args).result() / 1e6
+        return pool.submit(_rise, prepare, args, warm_up).result() / 1e6
 
 
-def _rise(prepare: Callable[..., Callable[[], object]], args: tuple[Any, ...]) -> int:
+def _rise(
+    prepare: Callable[..., Callable[[], object]],
+    args: tuple[Any, ...],
+    warm_up: tuple[Any, ...],
+) -> int:
+    if warm_up:
+        prepare(*warm_up)()
     call = prepare(*args)
     if lab.device().type == "cuda":
         before = torch.cuda.memory_allocated()

@@ -1,16 +1,16 @@
 """Fills in the generated pages, and mends the theme."""
 
-import json
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.wheel import WheelBuilder
+from matplotlib.figure import Figure
 from sphinx.application import Sphinx
 from sphinx.config import Config
 
-from benchmarks import RECORDS
+from benchmarks import page as speed
 from booktools import ROOT, notebooks
 from robustlib.lab import scoreboard
 from robustlib.lab.blocks import overview
@@ -41,11 +41,11 @@ def _scoreboard(app: Sphinx) -> str:
     return scoreboard.page(_records())
 
 
-def _blocks_figure(app: Sphinx) -> str:
-    path = Path(app.srcdir, "_build", "figures", "blocks.png")
+def _saved(app: Sphinx, name: str, figure: Figure) -> str:
+    path = Path(app.srcdir, "_build", "figures", f"{name}.png")
     path.parent.mkdir(parents=True, exist_ok=True)
-    overview.figure(overview.rows(_records())).savefig(path, dpi=150)
-    return "/_build/figures/blocks.png"
+    figure.savefig(path, dpi=150)
+    return f"/_build/figures/{name}.png"
 
 
 def _wheel(app: Sphinx) -> str:
@@ -57,28 +57,14 @@ def _wheel(app: Sphinx) -> str:
     return f"{{download}}`{name} </_build/wheel/{name}>`"
 
 
-def _speed(name: str) -> str:
-    record = json.loads((RECORDS / f"{name}.json").read_text(encoding="utf-8"))
-
-    def cell(value: float | str | None) -> str:
-        if isinstance(value, float):
-            return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
-        return "–" if value is None else str(value)
-
-    heads = list(record["rows"][0])
-    rows = [heads, ["--:"] * len(heads)]
-    rows += [list(map(cell, row.values())) for row in record["rows"]]
-    table = "\n".join("| " + " | ".join(row) + " |" for row in rows)
-    if "summary" in record:
-        table += f"\n\n{record['summary']}"
-    return f"{table}\n\nMeasured on: {record['machine']}."
-
-
 _GENERATED: dict[str, Callable[[Sphinx], str]] = {
     "ledger": _ledger,
     "scoreboard": _scoreboard,
     "wheel": _wheel,
-    "blocks figure": _blocks_figure,
+    "speed figure": lambda app: _saved(app, "speed", speed.figure()),
+    "blocks figure": lambda app: _saved(
+        app, "blocks", overview.figure(overview.rows(_records()))
+    ),
     "blocks controls": lambda app: overview.controls(overview.rows(_records())),
     "blocks forecasts": lambda app: overview.forecasts(overview.rows(_records())),
 }
@@ -88,7 +74,7 @@ def _fill_in(app: Sphinx, page: str, source: list[str]) -> None:
     for name, generate in _GENERATED.items():
         if (marker := f"<!-- generated: {name} -->") in source[0]:
             source[0] = source[0].replace(marker, generate(app))
-    source[0] = re.sub(r"<!-- speed: (\w+) -->", lambda m: _speed(m[1]), source[0])
+    source[0] = re.sub(r"<!-- speed: (\w+) -->", lambda m: speed.table(m[1]), source[0])
 
 
 def _point_buttons_at_colab(app: Sphinx, config: Config) -> None:
