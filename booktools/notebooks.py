@@ -70,6 +70,7 @@ def setup_cell(extras: list[str]) -> Any:
     names = [
         re.split(r"[<>=\[]", r)[0] for extra in extras for r in requirements[extra]
     ]
+    names = [name for name in names if name != "joblib"]  # scikit-learn brings it
     template = Path(__file__).with_name("setup_cell.txt").read_text(encoding="utf-8")
     source = string.Template(template.rstrip()).substitute(
         extras=",".join(extras),

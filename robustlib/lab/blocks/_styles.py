@@ -55,7 +55,7 @@ STYLES = tuple(_TEMPLATES)
 
 
 def restyle(answer: str, style: str, split: str, number: int) -> str:
-    """An answer in one of :data:`STYLES`, or as a ``"plain"`` sentence.
+    """An answer in one of ``STYLES``, or as a ``"plain"`` sentence.
 
     Each style has three templates for ``"train"``, two others for ``"validation"`` and
     two more for ``"test"``, through which ``number`` cycles. A language model wrote

@@ -31,7 +31,7 @@ def camvid(light: str, split: str) -> Images:
 
     By ``"day"`` there are 42 ``"train"`` and 8 ``"test"`` frames, and at ``"dusk"``
     14 and 16; the ``full`` scale takes all. A split is a stretch of a drive, so that
-    neighbouring frames stay together. :data:`STREET_CLASSES` names the classes.
+    neighbouring frames stay together. ``STREET_CLASSES`` names the classes.
 
     Example:
         >>> camvid("dusk", "test").y.shape[1:]
