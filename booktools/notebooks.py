@@ -76,6 +76,8 @@ def setup_cell(extras: list[str]) -> Any:
         extras=",".join(extras),
         modules=" ".join(["robustlib", *(_MODULE_OF.get(n, n) for n in names)]),
     )
+    # A line that is too long is broken as ruff would break it.
+    source = re.sub(r'(?m)^MODULES = (".{77,}")$', r"MODULES = (\n    \1\n)", source)
     cell = nbformat.v4.new_code_cell(source, id="set-up")
     cell.metadata.tags = ["remove-cell", "nbval-ignore-output"]
     return cell
