@@ -11,6 +11,11 @@ from robustlib.lab._experiment import Experiment
 from robustlib.lab.blocks._forecast import Forecast
 
 CONTROLS = ("plain", "isotropic", "wrong direction", "two views")
+# The standard claims, each as the better arm and the worse.
+PAIRS = (
+    *(("matched", control) for control in CONTROLS),
+    ("isotropic", "wrong direction"),
+)
 
 
 @dataclass(kw_only=True)
@@ -55,12 +60,10 @@ class Block(Experiment):
 
     def __post_init__(self) -> None:
         require_choice("better", self.better, ("higher", "lower"))
-        pairs = [("matched", control) for control in CONTROLS]
-        pairs.append(("isotropic", "wrong direction"))
         standard = [
             Claim(arm, self.better, versus, self.metric, case=case)
             for case in self._forecasts()
-            for arm, versus in pairs
+            for arm, versus in PAIRS
             if self.directed or versus in ("plain", "two views")
         ]
         self.claims = [*standard, *self.claims]

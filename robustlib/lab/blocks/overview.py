@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from robustlib.lab import plots
 from robustlib.lab._claims import Claim
-from robustlib.lab.blocks._block import CONTROLS
+from robustlib.lab.blocks._block import CONTROLS, PAIRS
 
 _PAPERS_EIGENGAP = 1.2
 _WORDS = {
@@ -112,10 +112,8 @@ def figure(blocks: Sequence[Row]) -> Figure:
 
 def controls(blocks: Sequence[Row]) -> str:
     """In MyST, the verdicts on the five standard claims."""
-    pairs = [("matched", control) for control in CONTROLS]
-    pairs.append(("isotropic", "wrong direction"))
-    heads = [f"{arm.title()} beats {versus}" for arm, versus in pairs]
-    claims = [[row.claim(*pair) for pair in pairs] for row in blocks]
+    heads = [f"{arm.title()} beats {versus}" for arm, versus in PAIRS]
+    claims = [[row.claim(*pair) for pair in PAIRS] for row in blocks]
     cells = [[_WORDS[c["verdict"]] if c else "–" for c in row] for row in claims]
     counts = [
         f"{column.count(_WORDS['reproduced'])} of {len(column) - column.count('–')}"
