@@ -72,7 +72,10 @@ def reproduce(path: Path, results: Path, *, fresh: bool = False) -> list[str]:
 
     changes = []
     with tempfile.TemporaryDirectory() as staging:
+        start = time.perf_counter()
         _execute(notebook, path, staging, fresh)
+        saved = sum(float(note.read_text()) for note in Path(staging).glob("saved/*"))
+        about.seconds = round(time.perf_counter() - start + saved)
         if path.read_bytes() != original:
             raise CommandError(f"{path.name} was edited while it ran. Run it again.")
         records = sorted(Path(staging).glob("*.json"))

@@ -1,54 +1,30 @@
 """Calling the user's functions."""
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.module import register_module_forward_pre_hook
+from torch import Tensor
 
-from robustlib._core.compiling import eagerly
 from robustlib._core.devices import no_autocast
+from robustlib._core.modes import evaluating
 from robustlib._core.validation import require_finite, require_floats
 
 Function = Callable[[Tensor], Tensor]
 
 
 @contextmanager
-def evaluating() -> Iterator[None]:
-    """Run every module that this thread calls in evaluation mode, then put it back.
-
-    A hook finds the modules, since they may be hidden inside a plain function.
-    """
-    thread = threading.get_ident()
-    switched: list[nn.Module] = []
-
-    def switch(module: nn.Module, _: object) -> None:
-        if module.training and threading.get_ident() == thread:
-            switched.extend(part for part in module.modules() if part.training)
-            for part in switched:
-                part.training = False
-
-    handle = register_module_forward_pre_hook(switch)
-    try:
-        with eagerly():
-            yield
-    finally:
-        handle.remove()
-        for module in switched:
-            module.training = True
+def measuring() -> Iterator[None]:
+    """Evaluation mode for every module that gets called, with gradients as they are."""
+    gradients = torch.is_grad_enabled()
+    with evaluating(None), torch.set_grad_enabled(gradients):
+        yield
 
 
 @contextmanager
 def solving(like: Tensor) -> Iterator[None]:
     """Evaluation mode and full precision, with gradients only where asked for."""
-    with (
-        torch.inference_mode(False),
-        torch.no_grad(),
-        no_autocast(like.device),
-        evaluating(),
-    ):
+    with torch.inference_mode(False), no_autocast(like.device), evaluating(None):
         yield
 
 

@@ -66,11 +66,15 @@ class Goal:
         votes = []
         for part, level in zip(log_probs, self.confidences, strict=True):
             own = part.gather(1, target[:, None])[:, 0]
-            rival = part.scatter(1, target[:, None], -math.inf).amax(1)
-            votes.append(
-                (own > rival + 1e-3) & (own.exp() >= level + 1e-4 * (1 - level))
-            )
+            sure = own.exp() >= level + 1e-4 * (1 - level)
+            votes.append(sure & (lead(part, target) > 1e-3))
         return torch.stack(votes).all(0)
+
+
+def lead(scores: Tensor, target: Tensor) -> Tensor:
+    """``[n]``: the target's score less the best other one."""
+    place = target[:, None]
+    return scores.gather(1, place)[:, 0] - scores.scatter(1, place, -math.inf).amax(1)
 
 
 def read_target(

@@ -15,13 +15,13 @@ from robustlib._core.validation import (
 )
 from robustlib.geodesics._calls import (
     Function,
-    evaluating,
+    measuring,
     read_latents,
     require_same_shape,
     rows_of,
 )
 from robustlib.geodesics._features import LayerFeatures
-from robustlib.geodesics._goal import read_target
+from robustlib.geodesics._goal import lead, read_target
 
 
 def distance(
@@ -42,7 +42,7 @@ def distance(
     _require_pair(a, b)
     require_number("p", p, zero=False, infinity=True)
     if features is not None:
-        with evaluating():
+        with measuring():
             a, b = rows_of("features", features, a), rows_of("features", features, b)
     return (a - b).reshape(len(a), -1).norm(p, dim=1)
 
@@ -61,7 +61,7 @@ def layerwise_distance(a: Tensor, b: Tensor, *, features: LayerFeatures) -> Tens
         tensor([0., 2.])
     """
     _require_pair(a, b)
-    with evaluating():
+    with measuring():
         layers = zip(
             features.weights, features.by_layer(a), features.by_layer(b), strict=True
         )
@@ -108,8 +108,7 @@ def logit_margin(logits: Tensor, target: Tensor) -> Tensor:
         tensor([1.5000])
     """
     read_latents("logits", logits)
-    place = read_target(target, logits, logits.shape[1])[:, None]
-    return logits.gather(1, place)[:, 0] - logits.scatter(1, place, -math.inf).amax(1)
+    return lead(logits, read_target(target, logits, logits.shape[1]))
 
 
 def neighbour_margin(

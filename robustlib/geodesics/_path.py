@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robustlib._core.devices import no_autocast, to_device
 from robustlib._core.validation import require_all, require_finite, require_floats
-from robustlib.geodesics._calls import evaluating
+from robustlib.geodesics._calls import measuring
 from robustlib.geodesics._metric import Geometry, squared_steps
 
 FINER = 8
@@ -62,7 +62,7 @@ class Path:
         return points.reshape(*like.shape[:-2], *t.shape, like.shape[-1])
 
 
-def path_length(geometry: Geometry, points: Tensor) -> Tensor:
+def path_length(embed: Geometry, points: Tensor) -> Tensor:
     r"""The length of a sampled curve.
 
     .. math:: \sum_i \lVert \Phi(z_{i+1}) - \Phi(z_i) \rVert
@@ -72,7 +72,7 @@ def path_length(geometry: Geometry, points: Tensor) -> Tensor:
     Chapter: :doc:`/book/geodesics/shortest-paths`.
 
     Args:
-        geometry: an embedding :math:`\Phi`, or a :class:`Metric`.
+        embed: an embedding :math:`\Phi`, or a :class:`Metric`.
         points: ``[k, d]`` or ``[batch, k, d]``, close enough to follow the curve.
 
     Example:
@@ -87,8 +87,8 @@ def path_length(geometry: Geometry, points: Tensor) -> Tensor:
             "points must have shape [k, d] or [batch, k, d] with k at least 2, got "
             f"{list(points.shape)}. Sample the curve at more times."
         )
-    with evaluating():
-        squares = _in_pieces(geometry, points.reshape(-1, *points.shape[-2:]), 16)
+    with measuring():
+        squares = _in_pieces(embed, points.reshape(-1, *points.shape[-2:]), 16)
     return squares.sqrt().sum(1).reshape(points.shape[:-2])
 
 

@@ -8,7 +8,7 @@ from robustlib._core.devices import gibibytes, memory_budget
 from robustlib._core.validation import require_alike, require_integer, require_number
 from robustlib.geodesics._calls import (
     Function,
-    evaluating,
+    measuring,
     read_latents,
     require_same_shape,
     rows_of,
@@ -40,7 +40,7 @@ class Pullback:
     def __init__(self, embed: Function, z: Tensor) -> None:
         checked = read_latents("z", z)
         self._differentiable = z.requires_grad and torch.is_grad_enabled()
-        with torch.inference_mode(False), torch.enable_grad(), evaluating():
+        with torch.inference_mode(False), torch.enable_grad(), measuring():
             self._z = z if self._differentiable else checked.clone().requires_grad_()
             self._features = rows_of("The embedding", embed, self._z)
             # Jᵀu is linear in u, and its derivative in u along v is Jv.
@@ -66,7 +66,7 @@ class Pullback:
         axes = torch.eye(size, dtype=self._z.dtype, device=self._z.device)
         return torch.stack([self._times(axis.expand(rows, -1)) for axis in axes], 1)
 
-    def solve(self, b: Tensor, *, damping: float = 0.0, steps: int = 25) -> Tensor:
+    def solve(self, b: Tensor, *, damping: float = 0.0, iterations: int = 25) -> Tensor:
         r"""Approach :math:`(G + \mu I)^{-1} b` by conjugate gradients, for ``[n, d]``.
 
         With the gradient of a loss as ``b``, this is the natural gradient. It is exact
@@ -77,14 +77,14 @@ class Pullback:
         Args:
             b: the right-hand sides.
             damping: :math:`\mu`, as a share of :math:`b^\top G b / b^\top b`.
-            steps: the number of products.
+            iterations: the number of products.
         """
         self._require_like_z("b", b)
         require_number("damping", damping)
         x, residual, direction = torch.zeros_like(b), b, b
         error = first_error = vecdot(b, b)[:, None]
         stiffest = torch.zeros_like(error)
-        for step in range(require_integer("steps", steps, minimum=1)):
+        for step in range(require_integer("iterations", iterations, minimum=1)):
             image = self._times(direction)
             if step == 0:
                 shift = damping * _ratio(vecdot(b, image)[:, None], error)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from robustlib._core.files import replacing
+from robustlib._core.files import replacing, write_text
 from robustlib._core.warning import outside_the_library
 from robustlib.lab._fingerprint import fingerprint
 from robustlib.lab._settings import cache_folder, describe, device, scale, seeded
@@ -62,6 +62,7 @@ def recall(kind: str, key: str) -> Finished | None:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 arrays = dict(stored)
             seconds, hardware = float(arrays.pop(_SECONDS)), str(arrays.pop(_DEVICE))
+            _note_saving(path, seconds)
             return Finished(arrays, seconds, hardware)
         except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile):
             warnings.warn(
@@ -83,6 +84,15 @@ def store(kind: str, key: str, work: Finished) -> None:
     contents |= work.arrays
     with replacing(_path(kind, key)) as scratch:
         np.savez(scratch, **contents)
+    _note_saving(_path(kind, key), 0.0)
+
+
+def _note_saving(path: Path, seconds: float) -> None:
+    """Tell ``make reproduce`` the time that the cache saved, once for each result."""
+    if folder := os.environ.get("ROBUSTLIB_RESULTS"):
+        note = Path(folder, "saved", path.stem)
+        if not note.exists():
+            write_text(note, str(seconds))
 
 
 def _path(kind: str, key: str) -> Path:

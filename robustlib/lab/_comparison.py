@@ -39,6 +39,10 @@ class Results:
     seconds: float
     devices: frozenset[str] = frozenset()
 
+    def arms(self, case: str = "") -> list[str]:
+        """The arms that ran in one case."""
+        return [arm for its_case, arm in self.chosen if its_case == case]
+
     def values(self, metric: str, arm: str, case: str = "") -> pd.Series:
         """One arm's values of a metric, indexed by seed."""
         rows = self.runs
@@ -61,8 +65,7 @@ class Results:
     def summary(self, digits: Mapping[str, int], case: str = "") -> pd.DataFrame:
         """One case's :meth:`table` of several metrics, with a row for each arm."""
         columns = {m: self.table(m, digits=n).loc[case] for m, n in digits.items()}
-        arms = [arm for its_case, arm in self.chosen if its_case == case]
-        return pd.DataFrame(columns).rename_axis(None).loc[arms].fillna("")
+        return pd.DataFrame(columns).rename_axis(None).loc[self.arms(case)].fillna("")
 
     def trace(self, name: str, arm: str, case: str = "") -> NDArray[Any]:
         """One arm's arrays of this name, stacked along a last axis of seeds."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from robustlib._core.attack import unit_rows, worst_shift
-from robustlib.matching._replay import evaluating
+from robustlib._core.modes import evaluating
 
 
 def coral_loss(source: Tensor, target: Tensor) -> Tensor:

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from robustlib._core.modes import evaluating
 from robustlib.lab._settings import device
 from robustlib.lab.models import mixed_precision
-from robustlib.matching._replay import evaluating
 
 
 def convolutions(*widths: int, stride: int = 1, axes: int = 2) -> nn.Sequential:

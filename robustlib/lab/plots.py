@@ -154,13 +154,13 @@ def dots(axes: Axes, results: Results, metric: str, cases: Sequence[str]) -> Non
 
 def curves(axes: Axes, results: Results, trace: str, x: ArrayLike) -> None:
     """Draw every arm's :func:`curve` of a trace, in a comparison with one case."""
-    for _, arm in results.chosen:
+    for arm in results.arms():
         curve(axes, x, results.trace(trace, arm), arm)
 
 
 def by_arm(axes: Axes, results: Results, metric: str, case: str = "") -> None:
     """Draw a metric with a row for each arm, and a mark for each seed."""
-    arms = [arm for its_case, arm in results.chosen if its_case == case]
+    arms = results.arms(case)
     for row, arm in enumerate(arms):
         values, look = results.values(metric, arm, case), style(arm, marker=True)
         axes.plot(values, [row] * len(values), ls="", alpha=0.7, **look)

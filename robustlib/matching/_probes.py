@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from robustlib._core.attack import unit_rows
+from robustlib._core.modes import evaluating
 from robustlib._core.randomness import own_generator
 from robustlib._core.validation import (
     require_alike,
@@ -18,7 +19,6 @@ from robustlib._core.validation import (
     require_tensor,
 )
 from robustlib.matching._nuisance import Nuisance, require_nuisance
-from robustlib.matching._replay import evaluating
 from robustlib.matching._sketch import require_stack
 from robustlib.matching._taps import Layer, Model, Tapped
 

@@ -51,7 +51,7 @@ def test_a_singular_metric_does_not_blow_up():
 def test_a_latent_too_large_for_a_matrix_still_has_products():
     z = torch.ones(1, 10**6)
     metric = Pullback(lambda z: 3 * z, z)
-    torch.testing.assert_close(metric.solve(metric.times(z), steps=2), z)
+    torch.testing.assert_close(metric.solve(metric.times(z), iterations=2), z)
     with pytest.raises(ValueError, match="times"):
         metric.dense()
 

@@ -34,7 +34,7 @@ def test_revise_spares_the_coordinate_that_is_not_worth_its_price():
     def uneven(x):
         return torch.stack([0 * x[:, 0], x @ torch.tensor([4.0, 1.0]) - 8], 1)
 
-    z, valid = explain.revise(uneven, SAME, START, ONE, weight=1.5, step=0.02)
+    z, valid = explain.revise(uneven, SAME, START, ONE, strength=1.5, step=0.02)
     assert valid and z[0].tolist() == pytest.approx([2, 0], abs=0.03)
 
 

@@ -73,7 +73,7 @@ def test_three_steps_of_wdrl_nearly_reach_the_top_on_the_operator():
             regression.CNO(8, axes=2, width=4),
             data.fields("navier-stokes").train,
         )
-        regression.fit("MSE", model, x, y, rate=1e-2, steps=60, seed=0)
+        regression.fit("MSE", model, x, y, lr=1e-2, steps=60, seed=0)
     few, many = (
         regression.wasserstein_risk(model, x, y, radius=0.2, steps=n)[0].item()
         for n in (3, 15)
@@ -174,7 +174,7 @@ def test_every_method_learns_a_clean_line(method):
     with lab.seeded(0):
         model, x = nn.Linear(3, 3), torch.randn(32, 3)
         settings = {
-            "rate": 0.1,
+            "lr": 0.1,
             "steps": 120,
             "batch_size": 2 if "WBM" in method else 8,
         }

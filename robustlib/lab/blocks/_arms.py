@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from robustlib._core.modes import evaluating
 from robustlib._core.validation import require_choice
 from robustlib.lab._settings import device, scale, seeded
 from robustlib.lab._training import train
@@ -17,7 +18,6 @@ from robustlib.matching import (
     penalized_forward,
     wrong_direction_control,
 )
-from robustlib.matching._replay import evaluating
 from robustlib.matching._taps import Tapped
 
 Loss = Callable[..., Tensor]

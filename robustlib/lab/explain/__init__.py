@@ -4,18 +4,20 @@ Networks are trained on first use, and then read from the cache.
 Chapter: :doc:`/book/geodesics/networks`.
 """
 
-from robustlib.lab.explain._classifiers import robust_accuracy
+from robustlib.lab.explain._classifiers import LAYERS, build_classifier, robust_accuracy
 from robustlib.lab.explain._descents import revise, rsgd, vsgd
 from robustlib.lab.explain._generators import VAE, StyleGenerator
 from robustlib.lab.explain._methods import METHODS, find, premises, scores
 from robustlib.lab.explain._studio import Queries, Studio
 
 __all__ = [
+    "LAYERS",
     "METHODS",
     "VAE",
     "Queries",
     "Studio",
     "StyleGenerator",
+    "build_classifier",
     "find",
     "premises",
     "revise",

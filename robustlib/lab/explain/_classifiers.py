@@ -8,12 +8,28 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from robustlib._core.attack import worst_shift
+from robustlib._core.validation import require_choice
 from robustlib.lab._settings import device
 from robustlib.lab._training import train
 
+LAYERS = ("early", "middle", "late")
 
-def build(architecture: str, shape: tuple[int, ...], classes: int) -> nn.Sequential:
-    """Each has the layers ``early``, ``middle``, ``late`` and ``logits``."""
+
+def build_classifier(
+    architecture: str, shape: tuple[int, ...], classes: int
+) -> nn.Sequential:
+    """An untrained network: the three hidden ``LAYERS``, and then ``logits``.
+
+    Args:
+        architecture: ``"strided"``, ``"dense"`` or ``"pooled"``.
+        shape: an image's ``(channels, size, size)``, with a size that 4 divides.
+        classes: the number of outputs.
+
+    Example:
+        >>> len(build_classifier("strided", (1, 28, 28), 10))
+        4
+    """
+    require_choice("architecture", architecture, ("strided", "dense", "pooled"))
     channels, size = shape[:2]
     early: list[nn.Module]
     middle: list[nn.Module]
@@ -51,7 +67,7 @@ def train_classifier(
 ) -> Mapping[str, Tensor]:
     """With a radius, on three-step attacks that grow to it over the first third."""
     torch.manual_seed(seed)
-    model, seen = build(architecture, x.shape[1:], int(y.max()) + 1), 0
+    model, seen = build_classifier(architecture, x.shape[1:], int(y.max()) + 1), 0
 
     def loss(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         nonlocal seen
@@ -96,6 +112,8 @@ def _attacked(
     model: nn.Module, x: Tensor, y: Tensor, radius: float, steps: int
 ) -> Tensor:
     def loss(images: Tensor) -> Tensor:
+        # Unlike in pgd_attack, a clipped pixel has no slope. Most pixels here are at a
+        # limit, and pushing them further would use up the ball's radius.
         return cross_entropy(model(images.clamp(0, 1)), y, reduction="sum")
 
     return (x + worst_shift(loss, x, radius, steps, "l2")).clamp(0, 1)

@@ -75,7 +75,7 @@ def rsgd(
 
     def uphill(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor) -> Tensor:
         metric = Pullback(lambda z: features(generator(z)), z.detach())
-        return metric.solve(_slope(loss, z), damping=damping, steps=6)
+        return metric.solve(_slope(loss, z), damping=damping, iterations=6)
 
     goal = Goal.of(classifier, confidence)
     return _walk(goal, generator, start, target, uphill, step, steps)
@@ -90,15 +90,15 @@ def revise(
     confidence: Confidence = 0.0,
     step: float = 0.1,
     steps: int = 150,
-    weight: float = 0.02,
+    strength: float = 0.02,
 ) -> tuple[Tensor, Tensor]:
-    """As :func:`vsgd`, with ``weight`` times the pixel L1 distance added to the loss.
+    """As :func:`vsgd`, with ``strength`` times the pixel L1 distance in the loss.
 
     This is the objective of REVISE (Joshi et al., 2019).
 
     Example:
         >>> same, start = torch.nn.Identity(), torch.tensor([[2.0, 0.0]])
-        >>> revise(same, same, start, torch.tensor([1]), weight=5)[1]  # held back
+        >>> revise(same, same, start, torch.tensor([1]), strength=5)[1]  # held back
         tensor([False])
     """
     with torch.no_grad():
@@ -106,7 +106,7 @@ def revise(
 
     def uphill(z: Tensor, images: Tensor, loss: Tensor, rows: Tensor) -> Tensor:
         moved = (images - original[rows]).abs().flatten(1).sum(1)
-        return _slope(loss + weight * moved, z)
+        return _slope(loss + strength * moved, z)
 
     goal = Goal.of(classifier, confidence)
     return _walk(goal, generator, start, target, uphill, step, steps)

@@ -13,7 +13,6 @@ from robustlib.lab._cache import cached
 from robustlib.lab._settings import by_scale, device, scale
 from robustlib.lab.explain import _classifiers, _generators
 
-LAYERS = ("early", "middle", "late")
 # For each role, its architecture and whether an adversary trains it.
 _ROLES = {
     "standard": ("strided", False),
@@ -131,14 +130,18 @@ class Studio:
             self._epochs,
             list(_ROLES).index(role),
         )
-        model = _classifiers.build(architecture, x.shape[1:], int(y.max()) + 1)
+        model = _classifiers.build_classifier(
+            architecture, x.shape[1:], int(y.max()) + 1
+        )
         return self._trained(role, model, _classifiers.train_classifier, *recipe)
 
     def features(
         self, role: str, weights: tuple[float, ...] | None = None
     ) -> LayerFeatures:
         """The three hidden layers of a classifier."""
-        return LayerFeatures(self.classifier(role), LAYERS, weights=weights)
+        return LayerFeatures(
+            self.classifier(role), _classifiers.LAYERS, weights=weights
+        )
 
     def generator(self, kind: str) -> nn.Module:
         """The ``"VAE"`` or the ``"GAN"``."""

@@ -55,7 +55,7 @@ def fit(
     x: Tensor,
     y: Tensor,
     *,
-    rate: float,
+    lr: float,
     steps: int,
     seed: int,
     batch_size: int = 16,
@@ -71,7 +71,7 @@ def fit(
         model: maps rows of ``x`` to rows of ``y``.
         x: ``[n, ...]``.
         y: ``[n, ...]``.
-        rate: the peak learning rate.
+        lr: the peak learning rate.
         steps: rounded up to whole epochs.
         seed: for the order of the batches.
         batch_size: rows in a step.
@@ -81,7 +81,7 @@ def fit(
 
     Example:
         >>> x, line = torch.randn(32, 2), nn.Linear(2, 2)
-        >>> fit("root WBM", line, x, 2 * x, rate=0.1, steps=4, seed=0).seconds > 0
+        >>> fit("root WBM", line, x, 2 * x, lr=0.1, steps=4, seed=0).seconds > 0
         True
     """
     require_choice("method", method, [*LOSSES, *_REWEIGHTINGS, "WDRL", "GCDRO-style"])
@@ -99,7 +99,7 @@ def fit(
         chosen = chosen.flatten()
         return objective(model, x[chosen], y[chosen], chosen)
 
-    optimizer = torch.optim.Adam(model.to(device()).parameters(), lr=rate, fused=True)
+    optimizer = torch.optim.Adam(model.to(device()).parameters(), lr=lr, fused=True)
     units, size = (
         (rows.view(-1, batch_size), 1) if fixed_batches else (rows, batch_size)
     )
