@@ -85,6 +85,15 @@ _STYLES = {
     "pixel metric": (PURPLE, "P"),
     "standard metric": (ORANGE, "^"),
     "robust metric": (BLUE, "s"),
+    "adversarial": (WINE, "<"),
+    "assignment": (RED, "v"),
+    "MM, then assignment": (GREEN, "D"),
+    "neither": (RED, "v"),
+    "moments": (SKY, "D"),
+    "penalty": (ORANGE, "^"),
+    "both": (BLUE, "s"),
+    "PM + penalty": (GREY, "o"),
+    "moments + two views": (GREEN, "o"),
 }
 
 

@@ -4,10 +4,21 @@ Networks are trained on first use, and then read from the cache.
 Chapter: :doc:`/book/geodesics/networks`.
 """
 
-from robustlib.lab.explain._classifiers import LAYERS, build_classifier, robust_accuracy
+from robustlib.lab.explain._classifiers import (
+    LAYERS,
+    build_classifier,
+    robust_accuracy,
+    train_classifier,
+)
 from robustlib.lab.explain._descents import revise, rsgd, vsgd
 from robustlib.lab.explain._generators import VAE, StyleGenerator
-from robustlib.lab.explain._methods import METHODS, find, premises, scores
+from robustlib.lab.explain._methods import (
+    METHODS,
+    distance_needed,
+    find,
+    premises,
+    scores,
+)
 from robustlib.lab.explain._studio import Queries, Studio
 
 __all__ = [
@@ -18,11 +29,13 @@ __all__ = [
     "Studio",
     "StyleGenerator",
     "build_classifier",
+    "distance_needed",
     "find",
     "premises",
     "revise",
     "robust_accuracy",
     "rsgd",
     "scores",
+    "train_classifier",
     "vsgd",
 ]

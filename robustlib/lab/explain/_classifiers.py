@@ -65,7 +65,18 @@ def build_classifier(
 def train_classifier(
     architecture: str, x: Tensor, y: Tensor, radius: float, epochs: int, seed: int
 ) -> Mapping[str, Tensor]:
-    """With a radius, on three-step attacks that grow to it over the first third."""
+    """The weights of a trained :func:`build_classifier`, and its loss ``"history"``.
+
+    With a positive ``radius`` it learns from three-step L2 attacks, which grow to that
+    size over the first third of the epochs. Adam's peak rate is 0.005, on batches
+    of 64.
+
+    Example:
+        >>> x, y = torch.rand(4, 1, 8, 8), torch.arange(4)
+        >>> state = train_classifier("dense", x, y, radius=0.5, epochs=2, seed=0)
+        >>> state["history"].shape
+        torch.Size([2])
+    """
     torch.manual_seed(seed)
     model, seen = build_classifier(architecture, x.shape[1:], int(y.max()) + 1), 0
 

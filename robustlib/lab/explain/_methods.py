@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
@@ -139,3 +140,27 @@ def premises(studios: Mapping[str, Studio]) -> dict[str, Premise]:
         "learnt": Premise("accuracy, %", pd.Series(clean), above=80),
         "hurts": Premise("points lost to an attack", pd.Series(lost), above=30),
     }
+
+
+def distance_needed(
+    curve: pd.DataFrame, metric: str, anchors: Mapping[str, float], *, goal: float = 80
+) -> float:
+    """The distance at which the judge accepts ``goal`` per cent, by interpolation.
+
+    Args:
+        curve: rows of :func:`scores`, from the mildest demand to the strictest. Both
+            columns are first made to rise, by their running maxima.
+        metric: the distance to read.
+        anchors: the scores of the anchors. The curve ends at their distance, as if
+            they were always accepted.
+        goal: the percentage.
+
+    Example:
+        >>> curve = pd.DataFrame({"accepted": [20, 60], "L2": [1.0, 2.0]})
+        >>> round(distance_needed(curve, "L2", {"L2": 4.0}), 3)
+        3.0
+    """
+    accepted = np.append(curve["accepted"].cummax(), 100)
+    accepted = accepted + 1e-6 * np.arange(len(accepted))  # interp needs a strict rise
+    distances = np.maximum.accumulate([*curve[metric], anchors[metric]])
+    return float(np.interp(goal, accepted, distances))
