@@ -2,9 +2,9 @@
 PYTHON ?= python3
 TOOLS = $(PYTHON) -m booktools
 
-.PHONY: book test setup colab serve reproduce trial bench
+.PHONY: book pdf test setup colab serve reproduce trial bench
 
-book test setup colab:
+book pdf test setup colab:
 	$(TOOLS) $@ $(ARGS)
 
 serve:

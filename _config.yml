@@ -11,13 +11,19 @@ launch_buttons:
 
 only_build_toc_files: true
 exclude_patterns:
-  [_build, ".*", benchmarks, booktools, docs, robustlib, tests, venv, README.md]
+  [_build, ".*", benchmarks, booktools, docs, robustlib, tests, venv, README.md,
+   CONTRIBUTING.md]
 execute:
   execute_notebooks: "off"
   stderr_output: error
 bibtex_bibfiles: [book/references.bib]
 parse:
   myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
+
+latex:
+  latex_engine: xelatex
+  latex_documents:
+    targetname: book.tex
 
 sphinx:
   recursive_update: true # or html_theme_options erases the launch buttons
@@ -38,6 +44,19 @@ sphinx:
     mathjax3_config:
       options:
         enableMenu: false # the menu loads files that this copy of MathJax lacks
+    nb_mime_priority_overrides: # booktools.printing turns this HTML into tables
+      - [latex, text/html, 25]
+    latex_domain_indices: false
+    latex_elements:
+      papersize: a4paper
+      printindex: ""
+      makeindex: ""
+      fncychap: ""
+      fvset: \fvset{fontsize=\footnotesize}
+      fontpkg: |
+        \setmainfont{TeX Gyre Pagella}
+        \setsansfont{TeX Gyre Heros}
+        \setmonofont{DejaVu Sans Mono}[Scale=0.88]
     bibtex_reference_style: author_year
     bibtex_default_style: plain
     nb_merge_streams: true

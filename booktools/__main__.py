@@ -22,6 +22,7 @@ def parser() -> argparse.ArgumentParser:
 
     add("setup", "create .venv and install everything")
     add("book", "build the site into _build/html from the stored outputs")
+    add("pdf", "build the book as one PDF, in _build; it needs XeLaTeX")
     add("test", "run ruff, mypy, pytest and nbval")
     add("serve", "build the site and serve it").add_argument(
         "--port", type=int, default=8000
@@ -49,11 +50,13 @@ def parser() -> argparse.ArgumentParser:
 
 
 def dispatch(options: argparse.Namespace) -> None:
-    from booktools import checks, colab, reproduce, site, trial
+    from booktools import checks, colab, pdf, reproduce, site, trial
 
     match options.command:
         case "book":
             site.build()
+        case "pdf":
+            pdf.build()
         case "test":
             checks.run_all()
         case "serve":

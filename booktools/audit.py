@@ -53,6 +53,8 @@ def _outputs(notebook: Notebook) -> Iterator[str]:
         yield "its code changed since its outputs were stored: run make reproduce"
     elif notebook.metadata.robustlib.get("outputs") != notebooks.output_count(notebook):
         yield "some of its outputs were cleared: run make reproduce"
+    if not {"seconds", "device"} <= notebook.metadata.robustlib.keys():
+        yield "its run time is not recorded: run make reproduce"
     if len(json.dumps(notebook)) > _SIZE_LIMIT:
         yield f"it is larger than {_SIZE_LIMIT // 1000} KB: shrink its figures"
     for number, cell in enumerate(cells, 1):

@@ -2,8 +2,8 @@
 
 A notebook's ``metadata.robustlib`` holds its ``kind`` (theory or experiment) and
 ``extras``, which its author writes, and the ``code`` digest, ``outputs`` count,
-``records`` and ``seconds`` of its last run, which ``make reproduce`` writes. The
-seconds include the time that cached work took when it was computed.
+``records``, ``device`` and ``seconds`` of its last run, which ``make reproduce``
+writes. The seconds include the time that cached work took when it was computed.
 """
 
 import hashlib
@@ -23,6 +23,7 @@ from booktools import ROOT
 
 Notebook = Any  # nbformat's NotebookNode, whose attributes are dynamic
 RESULTS = ROOT / "book" / "results"
+COVER = ROOT / "book" / "cover.png"
 _MODULE_OF = {"scikit-learn": "sklearn", "pillow": "PIL", "POT": "ot"}
 
 

@@ -1,5 +1,6 @@
 """Runs notebooks at the book scale, and stores their outputs and records."""
 
+import base64
 import os
 import re
 import sys
@@ -15,7 +16,7 @@ from nbclient.exceptions import CellExecutionError
 
 from booktools import CommandError, audit, notebooks
 from booktools.notebooks import Notebook
-from robustlib._core.files import write_text
+from robustlib._core.files import replacing, write_text
 
 _BAR_FRAME = re.compile(r"\r[^\r\n]*")
 
@@ -61,6 +62,7 @@ def find(name: str) -> Path:
 
 def reproduce(path: Path, results: Path, *, fresh: bool = False) -> list[str]:
     """Run one notebook and list its changed verdicts. A failure changes no file."""
+    from robustlib.lab._settings import describe, device
     from robustlib.lab.scoreboard import read_record
 
     original = path.read_bytes()
@@ -84,12 +86,22 @@ def reproduce(path: Path, results: Path, *, fresh: bool = False) -> list[str]:
             before = read_record(old)["claims"] if old.exists() else []
             changes += _changes(new.stem, before, read_record(new)["claims"])
             write_text(old, new.read_text(encoding="utf-8"))
+    _export_cover(notebook)
+    about.device = describe(device())
     about.records = [record.stem for record in records]
     about.code = notebooks.code_digest(notebook)
     about.outputs = notebooks.output_count(notebook)
     notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
     write_text(path, nbformat.writes(notebook) + "\n")
     return changes
+
+
+def _export_cover(notebook: Notebook) -> None:
+    """The landing page and the README show one figure, so it is also kept as a file."""
+    for cell in notebooks.code_cells(notebook):
+        if cell.metadata.get("mystnb", {}).get("figure", {}).get("name") == "fig-cover":
+            with replacing(notebooks.COVER) as scratch:
+                scratch.write_bytes(base64.b64decode(cell.outputs[0].data["image/png"]))
 
 
 def _execute(notebook: Notebook, path: Path, staging: str, fresh: bool) -> None:

@@ -19,12 +19,13 @@ def build() -> None:
         raise CommandError(f"the build passed, yet wrote no page for {missing}")
 
 
-def strict_build(source: Path) -> None:
+def strict_build(source: Path, builder: str = "html") -> None:
     # From nothing, since a build passes over unchanged pages and so over their errors.
-    for folder in ("html", ".doctrees", "jupyter_execute"):
+    for folder in (builder, ".doctrees", "jupyter_execute"):
         shutil.rmtree(source / "_build" / folder, ignore_errors=True)
     start = "from jupyter_book.cli.main import main; main()"
-    run(sys.executable, "-c", start, "build", source, "-W", "-n", "--keep-going", "-q")
+    options = "--builder", builder, "-W", "-n", "--keep-going", "-q"
+    run(sys.executable, "-c", start, "build", source, *options)
 
 
 def server(folder: Path, port: int) -> http.server.ThreadingHTTPServer:

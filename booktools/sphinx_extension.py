@@ -5,13 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from docutils import nodes
 from hatchling.builders.wheel import WheelBuilder
 from matplotlib.figure import Figure
 from sphinx.application import Sphinx
 from sphinx.config import Config
 
 from benchmarks import page as speed
-from booktools import ROOT, notebooks
+from booktools import ROOT, notebooks, run_times
+from booktools.printing import ForPaper
 from robustlib.lab import scoreboard
 from robustlib.lab.blocks import overview
 from robustlib.proofs import ledger
@@ -60,6 +62,7 @@ def _wheel(app: Sphinx) -> str:
 _GENERATED: dict[str, Callable[[Sphinx], str]] = {
     "ledger": _ledger,
     "scoreboard": _scoreboard,
+    "run times": lambda app: run_times.table(),
     "wheel": _wheel,
     "speed figure": lambda app: _saved(app, "speed", speed.figure()),
     "blocks figure": lambda app: _saved(
@@ -75,6 +78,14 @@ def _fill_in(app: Sphinx, page: str, source: list[str]) -> None:
         if (marker := f"<!-- generated: {name} -->") in source[0]:
             source[0] = source[0].replace(marker, generate(app))
     source[0] = re.sub(r"<!-- speed: (\w+) -->", lambda m: speed.table(m[1]), source[0])
+
+
+def _state_run_time(app: Sphinx, tree: nodes.document) -> None:
+    path = Path(app.env.doc2path(app.env.docname))
+    if path.suffix == ".ipynb":
+        text = run_times.sentence(notebooks.read(path).metadata.robustlib)
+        line = nodes.paragraph("", "", nodes.emphasis(text=text), classes=["run-time"])
+        next(iter(tree.findall(nodes.section))).insert(1, line)
 
 
 def _point_buttons_at_colab(app: Sphinx, config: Config) -> None:
@@ -97,5 +108,7 @@ def _drop_thebe(app: Sphinx, page: str, template: str, context: Any, tree: Any) 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", _point_buttons_at_colab)
     app.connect("source-read", _fill_in)
+    app.connect("doctree-read", _state_run_time)
+    app.add_post_transform(ForPaper)
     app.connect("html-page-context", _drop_thebe, priority=900)
     return {"parallel_read_safe": True}

@@ -1,5 +1,6 @@
 """The book obeys its rules, and each rule notices when it is broken."""
 
+import base64
 import re
 
 import nbformat
@@ -52,6 +53,11 @@ def test_records_and_experiments_correspond():
     assert sorted(claimed) == sorted(p.stem for p in notebooks.RESULTS.glob("*.json"))
 
 
+def test_the_cover_is_the_opening_chapters_figure():
+    stored = (ROOT / "book" / "four-failures.ipynb").read_text(encoding="utf-8")
+    assert base64.b64encode(notebooks.COVER.read_bytes()).decode() in stored
+
+
 def replace(old, new):
     def damage(notebook):
         cell = next(cell for cell in notebook.cells if old in cell.source)
@@ -87,6 +93,7 @@ def store(kind, **content):
         (replace("default_rng(0)", "default_rng(1)"), "code changed"),
         (replace("SCALE =", "SIZE ="), "set-up cell"),
         (lambda nb: nb.cells[2].update(execution_count=None), "outputs are missing"),
+        (lambda nb: nb.metadata.robustlib.pop("seconds"), "run time"),
         (store("error", ename="E", evalue="", traceback=[]), "an error"),
         (store("stream", name="stderr", text="careful"), "a warning"),
         (store("stream", text="Smoke scale: ..."), "smoke scale"),

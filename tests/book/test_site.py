@@ -118,7 +118,7 @@ def test_colabs_copies_number_things_as_the_site_does(html):
 def small_book(tmp_path):
     """Builds the real configuration around one notebook with the given text."""
 
-    def build(text):
+    def build(text, builder="html"):
         shutil.copy(ROOT / "_config.yml", tmp_path)
         shutil.copytree(ROOT / "book/_static", tmp_path / "book/_static")
         shutil.copy(ROOT / "book/references.bib", tmp_path / "book")
@@ -127,8 +127,8 @@ def small_book(tmp_path):
         notebook.cells = notebook.cells[:2]
         notebook.cells[1].source = f"# Page\n\n{text}"
         notebooks.nbformat.write(notebook, tmp_path / "book/page.ipynb")
-        site.strict_build(tmp_path)
-        return tmp_path / "_build/html"
+        site.strict_build(tmp_path, builder)
+        return tmp_path / "_build" / builder
 
     return build
 
@@ -149,6 +149,17 @@ def test_planted_faults_are_seen_and_the_button_opens_the_colab_branch(
         button = page.locator("a[href*='colab.research.google.com']")
         ending = f"/github/{urlsplit(address).path[1:]}/blob/colab/book/page.ipynb"
         assert button.get_attribute("href").endswith(ending)
+
+
+def test_html_tables_reach_the_latex(small_book):
+    table = "<table><thead><tr><th>Claim</th></tr></thead><tbody><tr><td>holds up</td>"
+    folder = small_book(f"{table}</tr></tbody></table>", "latex")
+    assert "holds up" in (folder / "book.tex").read_text(encoding="utf-8")
+
+
+def test_a_chapter_states_its_run_time(html):
+    line = parsed(html / "book/matching/drift.html").select_one("h1 + p.run-time")
+    assert line.get_text().startswith("This notebook runs in about ")
 
 
 def test_a_dead_reference_fails_the_build(small_book):

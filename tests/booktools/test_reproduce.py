@@ -1,7 +1,7 @@
 import nbformat
 import pytest
 
-from booktools import CommandError, audit, notebooks, reproduce
+from booktools import CommandError, audit, notebooks, reproduce, run_times
 
 EXPERIMENT = """
 import sys
@@ -41,7 +41,32 @@ def test_stores_outputs_names_changes_and_survives_a_failure(tmp_path):
     ]
 
 
+def test_the_run_time_counts_cached_work_once_at_what_it_cost(tmp_path):
+    path = tmp_path / "toy.ipynb"
+    # The stored time is planted, so the test does not depend on the clock.
+    work = """
+import numpy as np
+from robustlib.lab._cache import Finished, recall, store
+if recall("runs", "slow") is None:
+    store("runs", "slow", Finished({"x": np.zeros(1)}, 1e6, "CPU"))
+_ = recall("runs", "slow"), recall("runs", "slow")
+"""
+    write(path, work)
+    millions = []
+    for _ in range(2):
+        reproduce.reproduce(path, tmp_path)
+        millions.append(round(notebooks.read(path).metadata.robustlib.seconds / 1e6))
+    assert millions == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"), [(0, "5 s"), (23, "25 s"), (58, "1 min"), (1150, "19 min")]
+)
+def test_run_times_are_rounded(seconds, words):
+    assert run_times.in_words(seconds) == words
+
+
 def test_an_unknown_name_lists_the_known_ones():
     assert reproduce.find("drift").name == "drift.ipynb"
-    with pytest.raises(CommandError, match="Choose from: drift"):
+    with pytest.raises(CommandError, match=r"Choose from: .*\bdrift\b"):
         reproduce.find("draft")
