@@ -1,5 +1,64 @@
+"""Imports run one way: book, then lab, then the four methods, then the core."""
+
+import ast
 import subprocess
 import sys
+
+import pytest
+
+from booktools import ROOT
+
+METHODS = {"matching", "transport", "proportions", "geodesics"}
+MAY_IMPORT = {
+    "_core": set(),
+    **{method: {"_core"} for method in METHODS},
+    "proofs": {"_core"},
+    "lab": {"_core", *METHODS},
+}
+OUTSIDE = {"book", "booktools", "benchmarks", "examples", "tests"}
+
+
+def wrong_imports(package, source):
+    """Those against the order, wherever in the file they stand."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = "robustlib.relative" if node.level else node.module
+            names += [f"{base}.{alias.name}" for alias in node.names]
+    allowed = {f"robustlib.{other}" for other in {package, *MAY_IMPORT[package]}}
+    return [
+        name
+        for name in names
+        if name.split(".")[0] in {"robustlib", *OUTSIDE}
+        and ".".join(name.split(".")[:2]) not in allowed
+    ]
+
+
+def test_every_package_has_its_place():
+    found = {path.parent.name for path in ROOT.glob("robustlib/*/__init__.py")}
+    assert found == set(MAY_IMPORT)
+
+
+@pytest.mark.parametrize("package", sorted(MAY_IMPORT))
+def test_imports_run_one_way(package):
+    for path in (ROOT / "robustlib" / package).rglob("*.py"):
+        assert wrong_imports(package, path.read_text(encoding="utf-8")) == [], path
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from robustlib import lab",
+        "import robustlib.transport._loss",
+        "def late():\n    from robustlib.proofs import check",
+        "from ..geodesics import geodesic",
+        "import booktools",
+    ],
+)
+def test_an_import_against_the_order_is_seen(line):
+    assert wrong_imports("matching", line)
 
 
 def test_the_methods_import_without_the_lab_or_its_extras():
