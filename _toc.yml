@@ -5,6 +5,11 @@ parts:
     chapters:
       - file: book/preface
       - file: book/notation
+  - caption: A first look
+    numbered: true
+    chapters:
+      - file: book/four-failures
+      - file: book/refresher
   - caption: "Part I: The matching principle"
     numbered: true
     chapters:
@@ -83,6 +88,15 @@ parts:
       - file: book/geodesics/pcg-failures
       - file: book/geodesics/pcg-leaves
       - file: book/geodesics/pcg-judge
+  - caption: "Part V: The four together"
+    numbered: true
+    chapters:
+      - file: book/together/one-geometry
+      - file: book/together/matched-metric
+      - file: book/together/one-relaxation
+      - file: book/together/assignment-or-moments
+      - file: book/together/capstone
+      - file: book/together/open-problems
   - caption: On your own problem
     chapters:
       - file: book/recipes/which-method
@@ -93,8 +107,10 @@ parts:
       - file: book/recipes/at-scale
   - caption: Reference
     chapters:
+      - file: book/reference/glossary
       - file: book/reference/ledger
       - file: book/reference/scoreboard
+      - file: book/reference/run-times
       - file: book/reference/speed
       - file: book/reference/api
         sections:

@@ -86,6 +86,8 @@ _STYLES = {
     "standard metric": (ORANGE, "^"),
     "robust metric": (BLUE, "s"),
     "adversarial": (WINE, "<"),
+    "isotropic, logits": (RED, "^"),
+    "matched, logits": (SKY, "s"),
     "assignment": (RED, "v"),
     "MM, then assignment": (GREEN, "D"),
     "neither": (RED, "v"),

@@ -55,6 +55,9 @@ def page(records: Sequence[tuple[str, Row]]) -> str:
         verdicts = [claim["verdict"] for claim in record["claims"]]
         counts = " | ".join(str(verdicts.count(verdict)) for verdict in _COLOURS)
         lines.append(f"| [{record['id']}](#score-{record['id']}) | {counts} |")
+    every = [claim["verdict"] for _, record in records for claim in record["claims"]]
+    totals = " | ".join(f"**{every.count(verdict)}**" for verdict in _COLOURS)
+    lines.append(f"| **All {len(records)}** | {totals} |")
     for chapter, record in records:
         time = f"{record['seconds']:,.0f} s of runs"
         if record["preparation_seconds"]:
