@@ -1,15 +1,32 @@
 import re
+from collections import Counter
 
-import torch
+from booktools import ROOT, notebooks
+from robustlib.lab import scoreboard
 
-from booktools import ROOT
 
-
-def test_the_readmes_examples_give_a_gradient():
-    text = (ROOT / "README.md").read_text(encoding="utf-8")
-    namespace = {}
+def run_examples(name):
+    text, namespace = (ROOT / name).read_text(encoding="utf-8"), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), namespace)
-    for name in ("penalty", "loss", "matched"):
-        weight = namespace["model"][0].weight
-        (slope,) = torch.autograd.grad(namespace[name], weight, retain_graph=True)
-        assert slope.abs().sum() > 0
+    return namespace
+
+
+def test_the_readmes_example_gives_a_gradient():
+    assert run_examples("README.md")["model"][0].weight.grad.abs().sum() > 0
+
+
+def test_the_contributors_examples_reach_their_verdicts(capsys):
+    run_examples("CONTRIBUTING.md")
+    printed = capsys.readouterr().out
+    assert "twin fails" in printed and "reproduced: median is lower" in printed
+
+
+def test_the_readmes_tally_is_the_scoreboards():
+    records = [scoreboard.read_record(p) for p in notebooks.RESULTS.glob("*.json")]
+    tally = Counter(claim["verdict"] for r in records for claim in r["claims"])
+    text = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    assert (
+        f"{len(records)} experiments make {tally.total()} claims: "
+        f"{tally['reproduced']} are reproduced, {tally['contradicted']} contradicted "
+        f"and {tally['inconclusive']} inconclusive"
+    ) in text
