@@ -29,6 +29,7 @@ sphinx:
   recursive_update: true # or html_theme_options erases the launch buttons
   local_extensions:
     booktools.sphinx_extension: .
+    booktools.printing: .
   extra_extensions:
     - sphinx_proof
     - sphinx_exercise
@@ -53,6 +54,23 @@ sphinx:
       makeindex: ""
       fncychap: ""
       fvset: \fvset{fontsize=\footnotesize}
+      figure_align: H
+      tableofcontents: \setcounter{tocdepth}{0}\sphinxtableofcontents\markboth{}{}
+      extraclassoptions: openany,oneside
+      preamble: |
+        \AtBeginDocument{\setmathfont{TeX Gyre Pagella Math}}
+        \AddToHook{env/tabular/begin}{\footnotesize}
+        \AddToHook{env/tabulary/begin}{\footnotesize}
+        \AddToHook{env/longtable/begin}{\footnotesize}
+        % Glyphs that the main fonts lack; make pdf names any others.
+        \usepackage{newunicodechar}
+        \newfontfamily{\spare}{DejaVu Sans}[Scale=0.88]
+        \newcommand{\borrow}[1]{\newunicodechar{#1}{{\spare #1}}}
+        \borrow{✗}\borrow{ᵀ}\borrow{⁴}\borrow{₁}\borrow{₂}\borrow{ℓ}\borrow{ℜ}
+        % The captions of the contents carry their own numbers.
+        \let\numberedpart\part
+        \renewcommand{\part}[1]{\clearpage\phantomsection
+          \addcontentsline{toc}{part}{#1}\numberedpart*{#1}}
       fontpkg: |
         \setmainfont{TeX Gyre Pagella}
         \setsansfont{TeX Gyre Heros}

@@ -1,5 +1,6 @@
 """``make pdf``: the whole book as one file, through XeLaTeX."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -9,8 +10,8 @@ from booktools import ROOT, CommandError, site
 PDF = ROOT / "_build" / "robust-learning-by-matching.pdf"
 _LATEX = ROOT / "_build" / "latex"
 _PACKAGES = (
-    "latexmk texlive-xetex texlive-fonts-recommended tex-gyre fonts-dejavu-core "
-    "fonts-dejavu-extra"
+    "latexmk texlive-xetex texlive-fonts-recommended tex-gyre fonts-texgyre "
+    "fonts-texgyre-math fonts-dejavu-core fonts-dejavu-extra"
 )
 
 
@@ -25,7 +26,11 @@ def build() -> None:
     (_LATEX / "bbm.sty").touch()
     options = ["-norc", "-xelatex", "-interaction=nonstopmode", "-halt-on-error"]
     done = subprocess.run(
-        ["latexmk", *options, "book.tex"], cwd=_LATEX, capture_output=True, check=False
+        ["latexmk", *options, "book.tex"],
+        cwd=_LATEX,
+        env=os.environ | {"max_print_line": "1000"},  # one log line for each message
+        capture_output=True,
+        check=False,
     )
     log = _LATEX / "book.log"
     found = faults(log.read_text(encoding="utf-8", errors="replace"))

@@ -1,12 +1,15 @@
-"""Adapts pages to paper. LaTeX would drop the HTML of tables, checks and verdicts."""
+"""A Sphinx extension that adapts the pages to paper."""
 
 from typing import Any
 
-from bs4 import BeautifulSoup, Tag
 from docutils import nodes
+from sphinx import addnodes
+from sphinx.application import Sphinx
 from sphinx.transforms.post_transforms import SphinxPostTransform
+from sphinx_proof.nodes import proof_node
 
-_ROOMY = 95  # characters that fit across the page, in a table's small type
+from booktools import notebooks
+from booktools.paper_tables import from_html, share_width
 
 
 class ForPaper(SphinxPostTransform):
@@ -14,58 +17,60 @@ class ForPaper(SphinxPostTransform):
     formats = ("latex",)
 
     def run(self, **_: Any) -> None:
-        for cell in list(self.document.findall(nodes.container)):
-            if "tag_hide-input" in cell["classes"]:  # it only draws, or lays out
-                for part in list(cell.findall(nodes.container)):
-                    if "cell_input" in part["classes"]:
-                        part.parent.remove(part)
-        for raw in list(self.document.findall(nodes.raw)):
-            if raw.get("format") == "html":
+        self.config.numfig_secnum_depth = 2  # LaTeX's writer counts parts as a level
+        self._number_chapters()
+        self._drop_folded_code()
+        self._link_exercises()
+        for proof in self._all(proof_node):  # or it gets a box with an empty title
+            words = [part for box in proof for part in box if part.tagname != "title"]
+            proof.replace_self([*words, _latex(r"\unskip\hfill$\square$\par")])
+        for raw in self._all(nodes.raw):
+            if raw.get("format") == "html":  # which LaTeX would drop
                 raw.replace_self(from_html(raw.astext()))
+        for table in self._all(nodes.table):
+            share_width(table)
+
+    def _all(self, kind: type) -> list[Any]:
+        return list(self.document.findall(kind))
+
+    def _number_chapters(self) -> None:
+        """Each gets the number that it has on the site, or none."""
+        numbers = dict(notebooks.pages())
+        for page in self._all(addnodes.start_of_file):
+            chapter = numbers.get(page["docname"])
+            command = rf"\setcounter{{secnumdepth}}{{{1 if chapter else -1}}}"
+            command += rf"\setcounter{{chapter}}{{{chapter - 1}}}" if chapter else ""
+            if page["docname"].endswith("bibliography"):  # it prints its own heading
+                command += r"\let\realchapter\chapter"
+                command += r"\renewcommand{\chapter}[1]{\let\chapter\realchapter}"
+            page.insert(0, _latex(rf"\clearpage{command}"))
+
+    def _drop_folded_code(self) -> None:
+        for part in self._all(nodes.container):
+            folded = "tag_hide-input" in part.parent.get("classes", ())
+            if folded and "cell_input" in part["classes"]:
+                part.parent.remove(part)
+
+    def _link_exercises(self) -> None:
+        """sphinx-exercise leaves some references with no target in LaTeX."""
+        for link in self._all(addnodes.number_reference):
+            page, _, label = link.get("refuri", "").lstrip("%").partition("#")
+            numbers = self.env.toc_fignumbers.get(page, {}).get("exercise", {})
+            if label in numbers:
+                text = "Exercise " + ".".join(map(str, numbers[label]))
+                link.replace_self(_latex(rf"\hyperref[exercise:{label}]{{{text}}}"))
 
 
-def from_html(html: str) -> list[nodes.Element]:
-    found = BeautifulSoup(html, "html.parser").select("table, div.check, p")
-    return [_table(tag) if tag.name == "table" else _line(tag) for tag in found]
+def _latex(command: str) -> nodes.raw:
+    return nodes.raw("", command, format="latex")
 
 
-def _line(tag: Tag) -> nodes.paragraph:
-    line = nodes.paragraph()
-    for piece in tag.children:
-        kind = {"span": nodes.strong, "small": nodes.emphasis}.get(
-            getattr(piece, "name", ""), nodes.inline
-        )
-        line += kind(text=piece.get_text() + ":" * (kind is nodes.strong))
-    return line
+def _number_within_chapters(app: Sphinx, *_: object) -> None:
+    """As on the site. Jupyter Book would number statements within sections."""
+    app.config.numfig_secnum_depth = 1
 
 
-def _table(tag: Tag) -> nodes.table:
-    head, body = (_rows(tag.select(f"{part} tr")) for part in ("thead", "tbody"))
-    group = nodes.tgroup(cols=len(body[0]))
-    for column in zip(*head, *body, strict=True):
-        # A heading may wrap at its spaces; so may an entry, if it is a sentence.
-        words = [len(word) for text in column[: len(head)] for word in text.split()]
-        entries = [min(len(text), _ROOMY // 2) for text in column[len(head) :]]
-        group += nodes.colspec(colwidth=max(*words, *entries, 3) + 3)
-    for section, rows in ((nodes.thead(), head), (nodes.tbody(), body)):
-        for row in rows:
-            cells = (nodes.entry("", nodes.paragraph(text=text)) for text in row)
-            section += nodes.row("", *cells)
-        group += section
-    return nodes.table("", group, classes=["colwidths-given"])
-
-
-def _rows(rows: list[Tag]) -> list[list[str]]:
-    """The text of every cell, with empty ones where a neighbour spans them."""
-    grid: dict[tuple[int, int], str] = {}
-    for top, row in enumerate(rows):
-        left = 0
-        for cell in row.select("th, td"):
-            while (top, left) in grid:
-                left += 1
-            for down in range(int(str(cell.get("rowspan", 1)))):
-                for across in range(int(str(cell.get("colspan", 1)))):
-                    grid[top + down, left + across] = ""
-            grid[top, left] = cell.get_text().strip()
-    width = 1 + max(left for _, left in grid)
-    return [[grid.get((r, c), "") for c in range(width)] for r in range(len(rows))]
+def setup(app: Sphinx) -> dict[str, bool]:
+    app.connect("env-before-read-docs", _number_within_chapters)
+    app.add_post_transform(ForPaper)
+    return {"parallel_read_safe": True}

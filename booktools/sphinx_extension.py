@@ -13,7 +13,6 @@ from sphinx.config import Config
 
 from benchmarks import page as speed
 from booktools import ROOT, notebooks, run_times
-from booktools.printing import ForPaper
 from robustlib.lab import scoreboard
 from robustlib.lab.blocks import overview
 from robustlib.proofs import ledger
@@ -109,6 +108,5 @@ def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", _point_buttons_at_colab)
     app.connect("source-read", _fill_in)
     app.connect("doctree-read", _state_run_time)
-    app.add_post_transform(ForPaper)
     app.connect("html-page-context", _drop_thebe, priority=900)
     return {"parallel_read_safe": True}

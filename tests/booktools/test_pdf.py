@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 from docutils import nodes
 
-from booktools import CommandError, pdf, printing
+from booktools import CommandError, paper_tables, pdf
 
 
 def cells(table):
@@ -12,7 +12,7 @@ def cells(table):
 def test_a_frame_with_spanning_labels_keeps_its_numbers_in_place():
     index = pd.MultiIndex.from_product([["a", "b"], ["x", "y"]])
     frame = pd.DataFrame([[1, 2, 3, 4]] * 4, index=index, columns=index)
-    (table,) = printing.from_html(frame.to_html())
+    (table,) = paper_tables.from_html(frame.to_html())
     assert cells(table) == [
         ["", "", "a", "", "b", ""],
         ["", "", "x", "y", "x", "y"],
@@ -25,7 +25,7 @@ def test_a_frame_with_spanning_labels_keeps_its_numbers_in_place():
 
 def test_a_check_keeps_its_label_claim_and_scope():
     html = '<div class="check"><span>numerical</span> it holds <small>(n)</small></div>'
-    (line,) = printing.from_html(html)
+    (line,) = paper_tables.from_html(html)
     assert line.astext() == "numerical: it holds (n)"
 
 

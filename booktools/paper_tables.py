@@ -1,0 +1,63 @@
+"""The HTML of tables, checks and verdicts, as nodes that LaTeX can print."""
+
+from bs4 import BeautifulSoup, Tag
+from docutils import nodes
+
+_LONGEST = 45  # characters; an entry beyond this is a sentence, and may wrap
+
+
+def from_html(html: str) -> list[nodes.Element]:
+    found = BeautifulSoup(html, "html.parser").select("table, div.check, p")
+    return [_table(tag) if tag.name == "table" else _line(tag) for tag in found]
+
+
+def share_width(table: nodes.table) -> None:
+    """Each column's share goes by its longest entry; headings may wrap."""
+    rows = [[entry.astext() for entry in row] for row in table.findall(nodes.row)]
+    heads = sum(len(head) for head in table.findall(nodes.thead))
+    columns = zip(table.findall(nodes.colspec), zip(*rows, strict=True), strict=True)
+    for spec, texts in columns:
+        words = [len(word) for text in texts for word in text.split()]
+        entries = [min(len(text), _LONGEST) for text in texts[heads:]]
+        spec["colwidth"] = max(*words, *entries, 3) + 4
+    table["classes"] = ["colwidths-given"]
+
+
+def _line(tag: Tag) -> nodes.paragraph:
+    line = nodes.paragraph()
+    for piece in tag.children:
+        kind = {"span": nodes.strong, "small": nodes.emphasis}.get(
+            getattr(piece, "name", ""), nodes.inline
+        )
+        line += kind(text=piece.get_text() + ":" * (kind is nodes.strong))
+    return line
+
+
+def _table(tag: Tag) -> nodes.table:
+    head, body = (_rows(tag.select(f"{part} tr")) for part in ("thead", "tbody"))
+    group = nodes.tgroup("", *(nodes.colspec() for _ in body[0]), cols=len(body[0]))
+    for section, rows in ((nodes.thead(), head), (nodes.tbody(), body)):
+        for row in rows:
+            section += nodes.row("", *map(_entry, row))
+        group += section
+    return nodes.table("", group)
+
+
+def _entry(text: str) -> nodes.entry:
+    return nodes.entry("", nodes.paragraph(text=text)) if text else nodes.entry()
+
+
+def _rows(rows: list[Tag]) -> list[list[str]]:
+    """The text of every cell, with empty ones where a neighbour spans them."""
+    grid: dict[tuple[int, int], str] = {}
+    for top, row in enumerate(rows):
+        left = 0
+        for cell in row.select("th, td"):
+            while (top, left) in grid:
+                left += 1
+            for down in range(int(str(cell.get("rowspan", "1")))):
+                for across in range(int(str(cell.get("colspan", "1")))):
+                    grid[top + down, left + across] = ""
+            grid[top, left] = cell.get_text().strip()
+    width = 1 + max(left for _, left in grid)
+    return [[grid.get((r, c), "") for c in range(width)] for r in range(len(rows))]
