@@ -62,11 +62,17 @@ sphinx:
         \AddToHook{env/tabular/begin}{\footnotesize}
         \AddToHook{env/tabulary/begin}{\footnotesize}
         \AddToHook{env/longtable/begin}{\footnotesize}
+        \makeatletter % Sphinx's own column type, ragged
+        \newcolumntype{\X}[2]{>{\raggedright\arraybackslash}p{\dimexpr(\linewidth
+          -\spx@arrayrulewidth)*#1/#2-2\tabcolsep-\spx@arrayrulewidth\relax}}
+        \makeatother
+        \AddToHook{env/sphinxadmonition/before}{\needspace{6\baselineskip}}
         % Glyphs that the main fonts lack; make pdf names any others.
-        \usepackage{newunicodechar}
         \newfontfamily{\spare}{DejaVu Sans}[Scale=0.88]
-        \newcommand{\borrow}[1]{\newunicodechar{#1}{{\spare #1}}}
-        \borrow{✗}\borrow{ᵀ}\borrow{⁴}\borrow{₁}\borrow{₂}\borrow{ℓ}\borrow{ℜ}
+        \newcommand{\borrow}[1]{\catcode`#1=\active\begingroup\lccode`~=`#1%
+          \lowercase{\endgroup\protected\def~}{{\spare #1}}}
+        \AddToHook{begindocument/end}{% after unicode-math, which claims some of them
+          \borrow{✗}\borrow{ᵀ}\borrow{⁴}\borrow{₁}\borrow{₂}\borrow{ℓ}\borrow{ℜ}}
         % The captions of the contents carry their own numbers.
         \let\numberedpart\part
         \renewcommand{\part}[1]{\clearpage\phantomsection
@@ -74,7 +80,7 @@ sphinx:
       fontpkg: |
         \setmainfont{TeX Gyre Pagella}
         \setsansfont{TeX Gyre Heros}
-        \setmonofont{DejaVu Sans Mono}[Scale=0.88]
+        \setmonofont{DejaVu Sans Mono}[Scale=0.88,HyphenChar=None]
     bibtex_reference_style: author_year
     bibtex_default_style: plain
     nb_merge_streams: true

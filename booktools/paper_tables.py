@@ -3,7 +3,8 @@
 from bs4 import BeautifulSoup, Tag
 from docutils import nodes
 
-_LONGEST = 45  # characters; an entry beyond this is a sentence, and may wrap
+_LINE, _PADDING = 112, 4  # in characters of a table's type
+_KEPT_WHOLE = 14  # rows; a longer table may run over to the next page
 
 
 def from_html(html: str) -> list[nodes.Element]:
@@ -11,16 +12,31 @@ def from_html(html: str) -> list[nodes.Element]:
     return [_table(tag) if tag.name == "table" else _line(tag) for tag in found]
 
 
-def share_width(table: nodes.table) -> None:
-    """Each column's share goes by its longest entry; headings may wrap."""
-    rows = [[entry.astext() for entry in row] for row in table.findall(nodes.row)]
+def lay_out(table: nodes.table) -> None:
+    """Each column holds its longest word, and the room left is shared by need."""
+    rows = [[_printed(entry) for entry in row] for row in table.findall(nodes.row)]
     heads = sum(len(head) for head in table.findall(nodes.thead))
-    columns = zip(table.findall(nodes.colspec), zip(*rows, strict=True), strict=True)
-    for spec, texts in columns:
-        words = [len(word) for text in texts for word in text.split()]
-        entries = [min(len(text), _LONGEST) for text in texts[heads:]]
-        spec["colwidth"] = max(*words, *entries, 3) + 4
-    table["classes"] = ["colwidths-given"]
+    least, wanted = [], []
+    for texts in zip(*rows, strict=True):
+        word = max((len(word) for text in texts for word in text.split()), default=0)
+        entry = max(*map(len, texts[heads:]), *(len(t) // 2 for t in texts[:heads]), 0)
+        least.append(word + _PADDING)
+        wanted.append(max(min(entry, _LINE) - word, 1))
+    room = max(_LINE - sum(least), 0) / sum(wanted)
+    for spec, floor, more in zip(
+        table.findall(nodes.colspec), least, wanted, strict=True
+    ):
+        spec["colwidth"] = round(floor + room * more)
+    table["classes"] = ["colwidths-given"] + ["longtable"] * (len(rows) > _KEPT_WHOLE)
+
+
+def _printed(node: nodes.Node) -> str:
+    """Text that is about as wide as the node will be on the page."""
+    if isinstance(node, nodes.math):
+        return node.astext()[::3].replace(" ", "x")
+    if isinstance(node, nodes.literal):
+        return node.astext() + "x" * (len(node.astext()) // 4)
+    return "".join(map(_printed, node.children)) if node.children else node.astext()
 
 
 def _line(tag: Tag) -> nodes.paragraph:

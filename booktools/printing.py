@@ -6,10 +6,11 @@ from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.transforms.post_transforms import SphinxPostTransform
+from sphinx_exercise.nodes import solution_node
 from sphinx_proof.nodes import proof_node
 
 from booktools import notebooks
-from booktools.paper_tables import from_html, share_width
+from booktools.paper_tables import from_html, lay_out
 
 
 class ForPaper(SphinxPostTransform):
@@ -21,14 +22,12 @@ class ForPaper(SphinxPostTransform):
         self._number_chapters()
         self._drop_folded_code()
         self._link_exercises()
-        for proof in self._all(proof_node):  # or it gets a box with an empty title
-            words = [part for box in proof for part in box if part.tagname != "title"]
-            proof.replace_self([*words, _latex(r"\unskip\hfill$\square$\par")])
+        self._unbox()
         for raw in self._all(nodes.raw):
             if raw.get("format") == "html":  # which LaTeX would drop
                 raw.replace_self(from_html(raw.astext()))
         for table in self._all(nodes.table):
-            share_width(table)
+            lay_out(table)
 
     def _all(self, kind: type) -> list[Any]:
         return list(self.document.findall(kind))
@@ -51,6 +50,15 @@ class ForPaper(SphinxPostTransform):
             if folded and "cell_input" in part["classes"]:
                 part.parent.remove(part)
 
+    def _unbox(self) -> None:
+        for proof in self._all(proof_node):  # its box would have an empty title
+            proof.replace_self(
+                [*_contents(proof), _latex(r"\unskip\hfill$\square$\par")]
+            )
+        for solution in self._all(solution_node):  # code in a box overruns the page
+            heading = _latex(r"\par\needspace{4\baselineskip}\noindent\emph{Solution.}")
+            solution.replace_self([heading, *_contents(solution), _latex(r"\medskip")])
+
     def _link_exercises(self) -> None:
         """sphinx-exercise leaves some references with no target in LaTeX."""
         for link in self._all(addnodes.number_reference):
@@ -59,6 +67,11 @@ class ForPaper(SphinxPostTransform):
             if label in numbers:
                 text = "Exercise " + ".".join(map(str, numbers[label]))
                 link.replace_self(_latex(rf"\hyperref[exercise:{label}]{{{text}}}"))
+
+
+def _contents(box: Any) -> list[Any]:
+    inner = [child for child in box if not isinstance(child, nodes.title)]
+    return [part for child in inner for part in child if part.tagname != "title"]
 
 
 def _latex(command: str) -> nodes.raw:

@@ -23,6 +23,14 @@ def test_a_frame_with_spanning_labels_keeps_its_numbers_in_place():
     ]
 
 
+def test_a_column_of_sentences_leaves_room_for_a_long_word():
+    frame = pd.DataFrame({"text": ["a few words " * 30], "name": ["n" * 25]})
+    (table,) = paper_tables.from_html(frame.to_html(index=False))
+    paper_tables.lay_out(table)
+    text, name = (spec["colwidth"] for spec in table.findall(nodes.colspec))
+    assert 25 < name < text
+
+
 def test_a_check_keeps_its_label_claim_and_scope():
     html = '<div class="check"><span>numerical</span> it holds <small>(n)</small></div>'
     (line,) = paper_tables.from_html(html)
