@@ -5,13 +5,21 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import IO
 
 from booktools import ROOT, CommandError
 
 
-def run(*command: str | Path, cwd: Path = ROOT, **variables: str) -> None:
+def run(
+    *command: str | Path,
+    cwd: Path = ROOT,
+    output: IO[bytes] | None = None,
+    **variables: str,
+) -> None:
     """Run a command with extra environment variables, and fail if it does."""
-    status = subprocess.call(command, cwd=cwd, env=os.environ | variables)
+    status = subprocess.call(
+        command, cwd=cwd, env=os.environ | variables, stdout=output, stderr=output
+    )
     if status:
         words = " ".join(map(str, command))
         raise CommandError(f"this command ended with status {status}: {words}")
