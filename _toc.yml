@@ -75,6 +75,7 @@ parts:
       - file: book/proportions/likelihood
       - file: book/proportions/llp-strata
       - file: book/proportions/llp-grid
+      - file: book/proportions/llp-pixels
       - file: book/proportions/llp-many-classes
       - file: book/proportions/llp-order
       - file: book/proportions/llp-collapse
