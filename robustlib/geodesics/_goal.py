@@ -1,4 +1,4 @@
-"""What a counterfactual must achieve, and a latent that achieves it."""
+"""What a counterfactual must achieve with the classifiers."""
 
 import math
 from collections.abc import Sequence
@@ -9,14 +9,9 @@ import torch
 from torch import Tensor
 
 from robustlib._core.devices import widened
-from robustlib._core.randomness import own_generator
 from robustlib._core.validation import require_all, require_number, require_tensor
 from robustlib.geodesics._engine.calls import Function, rows_of
 from robustlib.geodesics._engine.conditioning import irregular
-from robustlib.geodesics._engine.lbfgs import minimise
-
-_DRAWS = 256
-_SURE = 0.999  # the probability at which an ascent to the target class stops
 
 
 @dataclass(frozen=True)
@@ -117,68 +112,3 @@ def read_target(
     inside = (target >= 0) & (target < classes)
     require_all(name, target, inside, f"lie in 0 to {classes - 1}", "Count from 0.")
     return target.to(start.device, torch.long, copy=True)
-
-
-def choose_anchors(
-    goal: Goal,
-    generator: Function,
-    features: Function,
-    start: Tensor,
-    target: Tensor,
-    given: Tensor | None,
-) -> Tensor:
-    """The given anchors, and new ones in place of any that is of another class."""
-    if given is None:
-        return _find_anchors(goal, generator, features, start, target)
-    ranks_first = Goal.of(goal.classifiers, 0.0).met
-    wrong = ~ranks_first(goal.log_probs(generator(given)), target)
-    anchors = given.clone()
-    if wrong.any():
-        found = _find_anchors(goal, generator, features, start[wrong], target[wrong])
-        anchors[wrong] = found
-    return anchors
-
-
-def _find_anchors(
-    goal: Goal, generator: Function, features: Function, start: Tensor, target: Tensor
-) -> Tensor:
-    """The nearest of some standard normal latents that meets the goal.
-
-    If none does, the most promising of them and of the start climbs towards it.
-    """
-    batch, size = start.shape
-    seeded = own_generator("anchors", 0)
-    draws = torch.randn(_DRAWS, size, generator=seeded, device="cpu")
-    pool = torch.cat([start, draws.to(start)])
-    own = features(generator(start)).reshape(batch, -1)
-    distances, losses, met = [], [], []  # [batch, some of the pool] each
-    for latents in pool.split(32):
-        images = generator(latents)
-        distances.append(torch.cdist(own, features(images).reshape(len(images), -1)))
-        pairs = [part.repeat(batch, 1) for part in goal.log_probs(images)]
-        wanted = target.repeat_interleave(len(images))
-        losses.append(goal.loss(pairs, wanted).view(batch, -1))
-        met.append(goal.met(pairs, wanted).view(batch, -1))
-    # Another row's start is no candidate, or the rows would depend on each other.
-    allowed = torch.eye(batch, len(pool), dtype=torch.bool, device=start.device)
-    allowed[:, batch:] = True
-    valid = torch.cat(met, 1) & allowed
-
-    def least(scores: list[Tensor], among: Tensor) -> Tensor:
-        table = torch.cat(scores, 1).nan_to_num(math.inf)
-        return pool[table.where(among, math.inf).argmin(1)]
-
-    anchors = least(distances, valid)
-    lacking = (~valid.any(1)).nonzero()[:, 0]
-    if len(lacking):
-        enough = -math.log(max(_SURE, (1 + max(goal.confidences)) / 2))
-
-        def loss(z: Tensor, rows: Tensor) -> Tensor:
-            log_probs = goal.log_probs(generator(z))
-            return goal.loss(log_probs, target[lacking[rows]]).clamp(min=enough)
-
-        first = least(losses, allowed)[lacking]
-        reach = first.norm(dim=1).clamp(min=1) / 2
-        found, _ = minimise(loss, first, reach=reach, tolerance=1e-6, iterations=100)
-        anchors[lacking] = found.to(start)
-    return anchors

@@ -7,6 +7,7 @@ Credits and terms: :doc:`/book/reference/data`.
 
 from robustlib.lab.data._blood import Cells, blood_cells
 from robustlib.lab.data._domains import office, pacs
+from robustlib.lab.data._faces import drawn_faces
 from robustlib.lab.data._fields import Pairs, fields
 from robustlib.lab.data._images import (
     Images,
@@ -41,6 +42,7 @@ __all__ = [
     "camvid",
     "cifar",
     "cosine_patterns",
+    "drawn_faces",
     "ett",
     "fashion_mnist",
     "fields",

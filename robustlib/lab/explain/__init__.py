@@ -11,6 +11,7 @@ from robustlib.lab.explain._classifiers import (
     train_classifier,
 )
 from robustlib.lab.explain._descents import revise, rsgd, vsgd
+from robustlib.lab.explain._gallery import Gallery
 from robustlib.lab.explain._generators import VAE, StyleGenerator
 from robustlib.lab.explain._methods import (
     METHODS,
@@ -20,11 +21,14 @@ from robustlib.lab.explain._methods import (
     scores,
 )
 from robustlib.lab.explain._studio import Queries, Studio
+from robustlib.lab.explain._vae_gan import Autoencoder
 
 __all__ = [
     "LAYERS",
     "METHODS",
     "VAE",
+    "Autoencoder",
+    "Gallery",
     "Queries",
     "Studio",
     "StyleGenerator",

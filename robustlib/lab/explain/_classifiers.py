@@ -21,7 +21,8 @@ def build_classifier(
     """An untrained network: the three hidden ``LAYERS``, and then ``logits``.
 
     Args:
-        architecture: ``"strided"``, ``"dense"`` or ``"pooled"``.
+        architecture: ``"strided"``, ``"dense"``, ``"pooled"``, or ``"convolutional"``,
+            all of whose hidden layers are maps.
         shape: an image's ``(channels, size, size)``, with a size that 4 divides.
         classes: the number of outputs.
 
@@ -29,7 +30,8 @@ def build_classifier(
         >>> len(build_classifier("strided", (1, 28, 28), 10))
         4
     """
-    require_choice("architecture", architecture, ("strided", "dense", "pooled"))
+    known = "strided", "dense", "pooled", "convolutional"
+    require_choice("architecture", architecture, known)
     channels, size = shape[:2]
     early: list[nn.Module]
     middle: list[nn.Module]
@@ -42,6 +44,10 @@ def build_classifier(
         early = [nn.Flatten(), nn.Linear(channels * size**2, 192), nn.ReLU()]
         middle = [nn.Linear(192, 96), nn.ReLU()]
         late = [nn.Linear(96, 64), nn.ReLU()]
+    elif architecture == "convolutional":
+        early = [nn.Conv2d(channels, 8, 4, 2, 1), nn.SiLU()]
+        middle = [nn.Conv2d(8, 16, 4, 2, 1), nn.SiLU()]
+        late = [nn.Conv2d(16, 32, 3, 2, 1), nn.SiLU()]
     else:  # wide patches, then pooling
         early = [nn.Conv2d(channels, 16, 6, 2, 2), nn.ReLU(), nn.AvgPool2d(2)]
         middle = [nn.Conv2d(16, 32, 3, 2), nn.ReLU()]
@@ -50,11 +56,14 @@ def build_classifier(
             nn.Linear(32 * ((size // 4 - 1) // 2) ** 2, 64),
             nn.ReLU(),
         ]
+    last: list[nn.Module] = []
+    if architecture == "convolutional":
+        last = [nn.Flatten(), nn.Linear(32 * ((size + 4) // 8) ** 2, 64), nn.SiLU()]
     blocks: dict[str, Sequence[nn.Module]] = {
         "early": early,
         "middle": middle,
         "late": late,
-        "logits": [nn.Linear(64, classes)],
+        "logits": [*last, nn.Linear(64, classes)],
     }
     layers = OrderedDict(
         (name, nn.Sequential(*block)) for name, block in blocks.items()

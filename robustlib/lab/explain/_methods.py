@@ -1,4 +1,4 @@
-"""Every method of Part IV by name, and the scores of what it finds."""
+"""Each method by name on a :class:`Studio`, and the scores of what it finds."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +14,7 @@ from robustlib.lab._claims import Premise
 from robustlib.lab._settings import by_scale
 from robustlib.lab.explain._classifiers import robust_accuracy
 from robustlib.lab.explain._descents import revise, rsgd, vsgd
+from robustlib.lab.explain._gallery import Gallery
 from robustlib.lab.explain._studio import Queries, Studio
 from robustlib.lab.models import accuracy
 
@@ -123,8 +124,8 @@ def scores(
     }
 
 
-def premises(studios: Mapping[str, Studio]) -> dict[str, Premise]:
-    """That each standard classifier has ``learnt``, and that an attack ``hurts`` it.
+def premises(studios: Mapping[str, Studio | Gallery]) -> dict[str, Premise]:
+    """That each classifier to explain has ``learnt``, and an attack ``hurts`` it.
 
     Example:
         >>> list(premises({"leaves": Studio("leaves")}))  # doctest: +ELLIPSIS
@@ -133,7 +134,11 @@ def premises(studios: Mapping[str, Studio]) -> dict[str, Premise]:
     """
     clean, lost = {}, {}
     for name, studio in studios.items():
-        model, (x, y) = studio.classifier("standard"), studio.held_out["test"]
+        x, y = studio.held_out["test"]
+        if isinstance(studio, Gallery):
+            model = studio.networks["classifier"]
+        else:
+            model = studio.classifier("standard")
         clean[name] = accuracy(model, x, y)
         lost[name] = clean[name] - robust_accuracy(model, x, y, radius=studio.radius)
     return {
