@@ -93,8 +93,6 @@ parts:
       - file: book/geodesics/pcg-interpolation
       - file: book/geodesics/pcg-comparison
       - file: book/geodesics/pcg-ablation
-      - file: book/geodesics/pcg-failures
-      - file: book/geodesics/pcg-leaves
       - file: book/geodesics/pcg-judge
       - file: book/geodesics/when-to-use
   - caption: "Part V: The four together"
