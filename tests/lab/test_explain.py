@@ -4,7 +4,8 @@ from torch import nn
 from torch.nn.functional import conv2d
 
 from robustlib import lab
-from robustlib.lab import explain
+from robustlib.lab import data, explain
+from robustlib.lab.data._leaves import _cut_out
 from robustlib.lab.explain._generators import _Modulated
 
 SAME, START, ONE = nn.Identity(), torch.zeros(1, 2), torch.tensor([1])
@@ -85,3 +86,54 @@ def test_a_failure_is_left_out_or_counts_as_its_anchor():
     assert counted["L2"] == pytest.approx(
         images[0].dist(images[1]).item() / 2, rel=1e-3
     )
+
+
+@pytest.mark.parametrize("name", ["leaves", "faces"])
+def test_a_gallerys_layers_count_equally_and_its_seeds_take_turns(name):
+    gallery = explain.Gallery(name)
+    layers = gallery.features["robust"].by_layer(gallery.train.x)
+    assert [2 * maps.var(0).sum().item() for maps in layers] == pytest.approx(
+        [1 / 3] * 3, rel=1e-3
+    )
+    x, y = gallery.held_out["test"]
+    start, target, anchor = gallery.queries("test", 2, seed=1)
+    torch.testing.assert_close(start, gallery.generator.encode(x[2:4]))
+    assert (target != y[2:4]).all()
+    rows = (anchor[:, None] == gallery.examples).all(2).byte().argmax(1)
+    assert gallery.train.y[rows].equal(target)
+
+
+def test_a_gallery_counts_a_failure_as_its_anchor_and_the_nearest_example_as_one():
+    gallery = explain.Gallery("faces")
+    queries = gallery.queries("test", 3, seed=0)
+    real, always = gallery.train.x[gallery.nearest(queries)], torch.ones(3).bool()
+    assert gallery.scores(queries, real, always, "test")["ratio"] == pytest.approx(1)
+    before, anchors = map(gallery.generator, (queries.start, queries.anchor))
+    failed = gallery.scores(queries, before, ~always, "test")
+    assert failed["valid"] == failed["accepted"] == 0
+    assert failed["L2"] == pytest.approx(
+        (anchors - before).flatten(1).norm(dim=1).mean()
+    )
+
+
+def test_a_faces_class_changes_only_its_mouth_or_its_eyes():
+    frown, smile, glasses = (
+        data.drawn_faces(20, seed=0, classes=torch.full([20], c)).x for c in range(3)
+    )
+    mouth, eyes = (
+        (other != frown).any((0, 1, 3)).nonzero() for other in (smile, glasses)
+    )
+    assert mouth.min() >= 18 and eyes.min() >= 8 and eyes.max() <= 20
+
+
+def test_a_leaf_is_cut_out_and_stood_upright():
+    v, u = torch.meshgrid(
+        torch.arange(128.0) - 70, torch.arange(128.0) - 60, indexing="ij"
+    )
+    lying = torch.hypot(u / 40, v / 16) < 1
+    green, pink = torch.tensor([[60.0, 120, 40], [190, 150, 140]])[..., None, None]
+    cut = _cut_out(green.where(lying, pink))
+    leaf = cut[1] > 60
+    assert cut[0].max() < 61  # no paper is left
+    assert leaf.any(1).sum() == pytest.approx(128 / 1.1, abs=3)
+    assert leaf.any(0).sum() == pytest.approx(0.4 * 128 / 1.1, abs=3)

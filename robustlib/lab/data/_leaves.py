@@ -61,7 +61,7 @@ def _cut_out(photo: Tensor) -> Tensor:
 
     places = (mask.nonzero().flip(1) + 0.5) / 64 - 1  # (x, y), from -1 to 1
     variances, axes = torch.linalg.eigh(places.T.cov())  # the long axis comes last
-    axes = axes * axes.diagonal().sign()  # whichever signs the solver chose
+    axes = axes.where(axes.diagonal() >= 0, -axes)  # whichever signs the solver chose
     reach = 2.2 * variances[1].sqrt()  # an ellipse reaches two standard deviations
     frame = torch.column_stack([reach * axes, places.mean(0)])
     grid = affine_grid(frame[None], [1, 3, 128, 128], align_corners=False)
