@@ -16,6 +16,12 @@ def _isolated(monkeypatch, tmp_path):
         monkeypatch.delenv(f"ROBUSTLIB_{name}", raising=False)
 
 
+def pytest_itemcollected(item):
+    """A docstring's example must run when pasted, so it sees none of its module."""
+    if isinstance(item, pytest.DoctestItem):
+        item.dtest.globs = {"__name__": "__main__"}
+
+
 def pytest_collectstart(collector):
     """A dependency's new warning is no change in what a notebook prints."""
     if hasattr(collector, "skip_compare"):  # one of nbval's

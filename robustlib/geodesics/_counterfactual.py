@@ -56,6 +56,8 @@ class Counterfactual:
         probability: ``[batch]``, of the target, by the first classifier.
 
     Example:
+        >>> import torch
+        >>> from robustlib.geodesics import counterfactual
         >>> z, never = torch.zeros(1, 2), lambda x: x.tanh() + torch.tensor([3.0, 0.0])
         >>> same = torch.nn.Identity()
         >>> print(counterfactual(never, same, same, z, torch.tensor([1])))

@@ -179,6 +179,7 @@ def path_length(embed: Geometry, points: Tensor) -> Tensor:
 
     Example:
         >>> import torch
+        >>> from robustlib.geodesics import path_length
         >>> path_length(lambda z: z, torch.tensor([[0.0, 0], [3, 4], [3, 5]]))
         tensor(6.)
     """

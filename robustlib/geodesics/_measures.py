@@ -57,6 +57,8 @@ def layerwise_distance(a: Tensor, b: Tensor, *, features: LayerFeatures) -> Tens
     Chapter: :doc:`/book/geodesics/counterfactuals`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.geodesics import LayerFeatures, layerwise_distance
         >>> pixels = LayerFeatures(torch.nn.Identity(), [""])
         >>> layerwise_distance(torch.eye(2), 5 * torch.eye(2)[[0, 0]], features=pixels)
         tensor([0., 2.])
@@ -82,6 +84,8 @@ def frechet_feature_distance(a: Tensor, b: Tensor) -> Tensor:
     Chapter: :doc:`/book/geodesics/counterfactuals`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.geodesics import frechet_feature_distance
         >>> cloud = torch.tensor([[0.0], [2.0]])
         >>> frechet_feature_distance(cloud, cloud + 3).round()
         tensor(9.)
@@ -101,6 +105,8 @@ def logit_margin(logits: Tensor, target: Tensor) -> Tensor:
     Chapter: :doc:`/book/geodesics/counterfactuals`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.geodesics import logit_margin
         >>> logit_margin(torch.tensor([[1.0, 4.0, 2.5]]), torch.tensor([1]))
         tensor([1.5000])
     """
@@ -129,6 +135,8 @@ def neighbour_margin(
         neighbours: how many to average over, on each side.
 
     Example:
+        >>> import torch
+        >>> from robustlib.geodesics import neighbour_margin
         >>> neighbour_margin(
         ...     torch.tensor([[3.0]]), torch.tensor([1]), neighbours=1,
         ...     examples=torch.tensor([[0.0], [4.0]]), labels=torch.arange(2),

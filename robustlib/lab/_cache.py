@@ -26,6 +26,8 @@ def cached(
         Those tensors, on the CPU, and the seconds that it took to compute them.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab import cached
         >>> tensors, seconds = cached(lambda n: {"ramp": torch.arange(n)}, 3)
         >>> tensors
         {'ramp': tensor([0, 1, 2])}

@@ -302,6 +302,7 @@ class Premise:
         above: the floor.
 
     Example:
+        >>> from robustlib.lab import Premise
         >>> Premise("clean accuracy", 84.0, above=70).holds
         True
     """

@@ -172,6 +172,7 @@ def compare(
             otherwise the search uses seed 0.
 
     Example:
+        >>> from robustlib.lab import compare
         >>> def run(arm, seed, split, guess):
         ...     return {"error": abs(guess - 2) + seed / 10}
         >>> arms = {"low": {"guess": [0, 1]}, "high": {"guess": [2, 3]}}

@@ -32,6 +32,7 @@ def by_scale(*, smoke: T, book: T, full: T) -> T:
     """Pick the value for the current scale.
 
     Example:
+        >>> from robustlib.lab import by_scale
         >>> epochs = by_scale(smoke=1, book=20, full=200)
     """
     return {"smoke": smoke, "book": book, "full": full}[scale()]
@@ -41,6 +42,8 @@ def device() -> torch.device:
     """``ROBUSTLIB_DEVICE`` if set, else CUDA, else the CPU.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab import device
         >>> weights = torch.zeros(3, device=device())
     """
     if name := os.environ.get("ROBUSTLIB_DEVICE"):
@@ -75,6 +78,8 @@ def seeded(seed: int) -> Iterator[None]:
     """Seed Python, NumPy and torch inside a block, and restore them afterwards.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab import seeded
         >>> with seeded(0):
         ...     first = torch.rand(1)
         >>> with seeded(0):

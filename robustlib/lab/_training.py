@@ -45,6 +45,9 @@ def train(
         ``[epochs]``, the mean loss of each epoch; NaN from a divergence onwards.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab import train
         >>> x, y = torch.tensor([[1.0], [2.0]]), torch.tensor([[3.0], [6.0]])
         >>> line = nn.Linear(1, 1, bias=False)
         >>> history = train(

@@ -26,6 +26,8 @@ def navier_stokes(vorticity: Tensor, *, time: float, viscosity: float) -> Tensor
     aliasing, fourth-order Runge–Kutta steps, and the viscous term integrated exactly.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.equations import navier_stokes
         >>> wave = torch.sin(2 * torch.pi * torch.arange(16) / 16)
         >>> vortices = (wave[:, None] * wave)[None]  # they decay as exp(−8π²νt)
         >>> navier_stokes(vortices, time=1, viscosity=0.01).max()
@@ -64,6 +66,8 @@ def wave(displacement: Tensor, *, time: float) -> Tensor:
     Each Fourier mode is multiplied by :math:`\cos(|k| t)`, which is exact.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.equations import wave
         >>> ripple = torch.cos(2 * torch.pi * torch.arange(8) / 8).expand(1, 8, 8)
         >>> wave(ripple, time=0.5).allclose(-ripple, atol=1e-6)
         True
@@ -82,6 +86,8 @@ def burgers(velocity: Tensor, *, time: float) -> Tensor:
     each cell, and so of first order in the cell width for smooth data.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.equations import burgers
         >>> step = torch.tensor([[1.0, 1, 1, 0, 0, 0, 0, 0]])  # its front moves at 1/2
         >>> burgers(step, time=0.25)[0, 2:5]
         tensor([1., 1., 0.])

@@ -14,6 +14,8 @@ def coral_loss(source: Tensor, target: Tensor) -> Tensor:
     r""":math:`\lVert C_T - C_S \rVert_F^2`, between two batches of features ``[n, k]``.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.invariance import coral_loss
         >>> source = torch.tensor([[1.0], [-1.0]])
         >>> coral_loss(source, 2 * source)  # (8 - 2)²
         tensor(36.)
@@ -27,6 +29,8 @@ def coral_align(source: Tensor, target: Tensor, *, ridge: float = 1.0) -> Tensor
     ``ridge`` is added to both covariances' eigenvalues.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.invariance import coral_align
         >>> source = torch.tensor([[1.0], [-1.0]])
         >>> coral_align(source, 2 * source + 5, ridge=0).round().flatten()
         tensor([7., 3.])
@@ -58,6 +62,9 @@ def pgd_attack(
     begins at ``x``, or with ``random_start`` at a random point near it.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.invariance import pgd_attack
         >>> x, y = torch.tensor([[1.0, 0.0]]), torch.tensor([0])
         >>> pgd_attack(nn.Identity(), x, y, radius=0.25)
         tensor([[0.7500, 0.2500]])
@@ -89,6 +96,9 @@ def pgd_loss(
     """Adversarial training: the cross-entropy on :func:`pgd_attack`'s inputs.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.invariance import pgd_loss
         >>> x, y = torch.tensor([[1.0, 0.0]]), torch.tensor([0])
         >>> pgd_loss(nn.Identity(), x, y, radius=0.5)
         tensor(0.6931)
@@ -114,6 +124,9 @@ def vat_loss(
     divergence is the squared distance between the outputs.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.invariance import vat_loss
         >>> vat_loss(nn.Linear(3, 2), torch.ones(4, 3), radius=1).requires_grad
         True
     """
@@ -141,6 +154,8 @@ def irm_penalty(outputs: Sequence[Tensor], targets: Sequence[Tensor]) -> Tensor:
     cross-entropy for integer targets, and the mean squared error for floats.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.invariance import irm_penalty
         >>> irm_penalty([torch.tensor([2.0])], [torch.tensor([1.0])])  # (2 · 1 · 2)²
         tensor(16.)
     """
@@ -163,6 +178,8 @@ def contrastive_loss(
     shortfall from ``margin`` over pairs with two.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.invariance import contrastive_loss
         >>> contrastive_loss(torch.tensor([[0.0], [2], [9]]), torch.tensor([0, 0, 1]))
         tensor(4.)
     """
@@ -183,6 +200,8 @@ def dpo_loss(policy: Tensor, reference: Tensor, *, beta: float = 0.1) -> Tensor:
     reference does.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.invariance import dpo_loss
         >>> dpo_loss(torch.tensor([[-1.0, -3.0]]), torch.tensor([[-2.0, -4.0]]))
         tensor(0.6931)
     """

@@ -12,6 +12,7 @@ def mlp(*widths: int) -> nn.Sequential:
     """Linear layers of these widths, with leaky ReLUs between, on the lab's device.
 
     Example:
+        >>> from robustlib.lab.models import mlp
         >>> len(mlp(784, 64, 10))
         4
     """
@@ -30,6 +31,8 @@ def cnn(shape: tuple[int, ...], *widths: int, classes: int) -> nn.Sequential:
         classes: the number of outputs.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.models import cnn, outputs
         >>> outputs(cnn((1, 28, 28), 8, 16, classes=10), torch.rand(5, 1, 28, 28)).shape
         torch.Size([5, 10])
     """
@@ -48,6 +51,8 @@ def mixed_precision(where: torch.device, enabled: bool = True) -> torch.autocast
     """Autocast to bfloat16 if this hardware computes in it, and otherwise nothing.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.models import mixed_precision
         >>> with mixed_precision(torch.device("cpu"), enabled=False):
         ...     (torch.ones(2, 2) @ torch.ones(2, 2)).dtype
         torch.float32
@@ -65,6 +70,8 @@ def outputs(model: nn.Module, x: Tensor, *, batch_size: int = 1024) -> Tensor:
     """A model's outputs on the CPU, computed in batches and without gradients.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.models import mlp, outputs
         >>> outputs(mlp(4, 2), torch.ones(3, 4)).shape
         torch.Size([3, 2])
     """
@@ -77,6 +84,8 @@ def accuracy(model: nn.Module, x: Tensor, y: Tensor) -> float:
     """The percentage of rows whose largest output is their label.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.models import accuracy, mlp
         >>> accuracy(mlp(4, 1), torch.ones(3, 4), torch.zeros(3))
         100.0
     """

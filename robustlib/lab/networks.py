@@ -21,6 +21,8 @@ def convolutions(*widths: int, stride: int = 1, axes: int = 2) -> nn.Sequential:
     """Convolutions over one or two ``axes``, each with this stride and a leaky ReLU.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.networks import convolutions
         >>> convolutions(1, 8, 16, stride=2)(torch.ones(5, 1, 28, 28)).shape
         torch.Size([5, 16, 7, 7])
     """
@@ -37,6 +39,8 @@ class Pool(nn.Module):
     """The mean over all positions of ``[n, channels, ...]``, in float32.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.networks import Pool
         >>> Pool()(torch.ones(5, 3, 8, 8)).shape
         torch.Size([5, 3])
     """
@@ -52,6 +56,8 @@ class ChannelShift(nn.Module):
     the channels can move all positions alike, with ``positions="shared"``.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.networks import ChannelShift
         >>> ChannelShift()(torch.ones(5, 3, 8, 8)).shape
         torch.Size([5, 3, 8, 8])
     """
@@ -68,6 +74,9 @@ def channel_means(model: nn.Module, x: Tensor) -> dict[str, Tensor]:
     """The ``[n, channels]`` means at each :class:`ChannelShift`, by its ``at=`` name.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.networks import ChannelShift, channel_means
         >>> channel_means(nn.Sequential(ChannelShift()), torch.ones(1, 2, 8, 8))
         {'0.last': tensor([[1., 1.]])}
     """
@@ -93,6 +102,8 @@ class UNet(nn.Module):
     The input and each level of the way down end in a :class:`ChannelShift`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.networks import UNet
         >>> UNet(3, 8, 16, outputs=2)(torch.ones(5, 3, 32, 32)).shape
         torch.Size([5, 2, 32, 32])
     """
@@ -133,6 +144,8 @@ class ViT(nn.Module):
     """A vision transformer for 32 by 32 images, whose 16 tokens come from convolutions.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.networks import ViT
         >>> ViT(classes=10)(torch.ones(5, 3, 32, 32)).shape
         torch.Size([5, 10])
     """
@@ -180,6 +193,8 @@ class MoleculeNet(nn.Module):
     turning, moving or renumbering a molecule changes nothing.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.networks import MoleculeNet
         >>> MoleculeNet(elements=5)(torch.randn(4, 15, 8)).shape
         torch.Size([4, 1])
     """

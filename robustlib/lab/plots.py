@@ -138,6 +138,7 @@ def style(method: str, *, marker: bool = False) -> dict[str, Any]:
     """The colour and label, and on request the marker, that a method always has.
 
     Example:
+        >>> from robustlib.lab.plots import style
         >>> style("matched")
         {'color': '#0072B2', 'label': 'matched'}
     """

@@ -13,6 +13,8 @@ def isotropic_control(nuisance: Nuisance) -> Nuisance:
     Chapter: :doc:`/book/matching/controls`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import Nuisance, isotropic_control
         >>> isotropic_control(Nuisance.from_factor(torch.tensor([[2.0, 0.0]])))
         Nuisance(rank=0, input_shape=[2], trace=4, floor=2)
     """
@@ -33,6 +35,8 @@ def wrong_direction_control(nuisance: Nuisance, *, seed: int | None) -> Nuisance
             torch's global generator at each call.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import Nuisance, wrong_direction_control
         >>> wrong_direction_control(Nuisance.from_factor(torch.ones(1, 4)), seed=0)
         Nuisance(rank=1, input_shape=[4], trace=4)
     """
@@ -64,6 +68,8 @@ def signal_control(nuisance: Nuisance, signal: Tensor) -> Nuisance:
             class means, say, or the weights of a linear classifier.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import Nuisance, signal_control
         >>> nuisance = Nuisance.from_factor(torch.tensor([[2.0, 0.0]]))
         >>> signal_control(nuisance, torch.tensor([[0.0, 7.0]])).dense().abs()
         tensor([[0., 0.],

@@ -47,6 +47,7 @@ class Estimators:
                 that the trace is kept.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> deltas = torch.tensor([[3.0, 1.0], [3.0, -1.0]])
             >>> Nuisance.from_deltas(deltas, rank=1).spectrum()[0]
@@ -71,6 +72,7 @@ class Estimators:
         Here and below, ``options`` are its ``rank`` and ``floor``.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> x = torch.randn(50, 4)
             >>> Nuisance.from_pairs(x, x + 0.5, rank=1)
@@ -85,6 +87,7 @@ class Estimators:
         r"""D2: :math:`\hat\sigma^2 I`, with :math:`\hat\sigma^2` the mean square entry.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_isotropic_noise(torch.tensor([[3.0, -1.0]]))
             Nuisance(rank=0, input_shape=[2], trace=10, floor=5)
@@ -107,6 +110,7 @@ class Estimators:
         Each augmentation maps a batch to a batch of the same shape, and may be random.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> modes = [lambda x: x + 1, lambda x: 3 * x]
             >>> Nuisance.from_augmentations(torch.ones(8, 2), modes, rank=1)
@@ -139,6 +143,7 @@ class Estimators:
         the spread of the data, so set a ``rank``, and see :func:`preflight_domains`.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> source = torch.tensor([[3.0, 0], [-3.0, 0]])
             >>> Nuisance.from_domains(source, source + torch.tensor([0, 2]), rank=1)
@@ -171,6 +176,7 @@ class Estimators:
         as much as they vary in ``x``. ``mask`` is boolean, shaped like one input.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> x = torch.tensor([[5.0, 1.0], [-5.0, 3.0]])
             >>> Nuisance.from_coordinates(x, torch.tensor([False, True])).dense()
@@ -209,6 +215,7 @@ class Estimators:
         estimates :math:`(1 - \rho)\,\Sigma`, so it misses what never changes.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_sequences(torch.tensor([[[7.0], [9.0], [7.0]]]))
             Nuisance(rank=1, input_shape=[1], trace=2)
@@ -235,6 +242,7 @@ class Estimators:
         cancels. If ``first`` is a neutral original, use :meth:`from_pairs`.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_style_pairs(torch.tensor([[7.0]]), torch.tensor([[9.0]]))
             Nuisance(rank=1, input_shape=[1], trace=2)
@@ -266,6 +274,7 @@ class Estimators:
             options: ``rank`` and ``floor``.
 
         Example:
+            >>> import torch
             >>> from robustlib.matching import Nuisance
             >>> batch = torch.zeros(4, 2), torch.ones(4)
             >>> Nuisance.from_attack_steps(

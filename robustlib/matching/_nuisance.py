@@ -67,6 +67,8 @@ class Nuisance(Estimators):
             floor: a variance added in every direction.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_factor(torch.tensor([[2.0, 0.0], [1.0, 1.0]])).dense()
             tensor([[5., 1.],
                     [1., 1.]])
@@ -80,6 +82,7 @@ class Nuisance(Estimators):
         r""":math:`\Sigma = \text{std}^2 I`, for noise of a known size.
 
         Example:
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.isotropic([4], std=0.5)
             Nuisance(rank=0, input_shape=[4], trace=1, floor=0.25)
         """
@@ -121,6 +124,8 @@ class Nuisance(Estimators):
             the floor, which is also the variance of every other direction.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_factor(torch.tensor([[0.0, 1], [2, 0]])).spectrum()[0]
             tensor([4., 1.])
         """
@@ -131,6 +136,8 @@ class Nuisance(Estimators):
         r"""``[count, *input_shape]``: Gaussian shifts of mean zero and this moment.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_factor(torch.ones(1, 2, 2)).sample(5).shape
             torch.Size([5, 2, 2])
         """
@@ -162,6 +169,8 @@ class Nuisance(Estimators):
                 which is how ``nn.Linear`` holds it.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> nuisance = Nuisance.from_factor(torch.tensor([[2.0, 0.0]]))
             >>> nuisance.drift(torch.tensor([3.0, 100.0]))
             tensor(36.)
@@ -178,6 +187,8 @@ class Nuisance(Estimators):
         Chapter: :doc:`/book/matching/t1-classical`.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_factor(torch.tensor([[2.0, 0]])).project(torch.ones(2))
             tensor([0., 1.])
         """
@@ -191,6 +202,8 @@ class Nuisance(Estimators):
         """The same shape of nuisance, scaled to this trace.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_factor(torch.ones(1, 4)).with_trace(1)
             Nuisance(rank=1, input_shape=[4], trace=1)
         """
@@ -212,6 +225,8 @@ class Nuisance(Estimators):
             strength: the weight that the penalty will have.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> nuisance = Nuisance.from_factor(torch.tensor([27, 8, 1]).sqrt().diag())
             >>> unit = nuisance.with_trace(1)
             >>> filled = unit.water_filled(torch.ones(3), strength=1)
@@ -231,6 +246,8 @@ class Nuisance(Estimators):
         r""":math:`\Sigma` as a ``[d, d]`` matrix on flattened inputs, up to 1 GiB.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_factor(torch.ones(1, 2, 2)).dense().shape
             torch.Size([4, 4])
         """
@@ -246,6 +263,8 @@ class Nuisance(Estimators):
         """On another device or in another dtype; the arguments are ``Tensor.to``'s.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.isotropic([4], std=1).to(torch.float64).trace
             tensor(4., dtype=torch.float64)
         """
@@ -280,6 +299,8 @@ class Nuisance(Estimators):
             group: the process group; by default, the world.
 
         Example:
+            >>> import torch
+            >>> from robustlib.matching import Nuisance
             >>> Nuisance.from_deltas(torch.ones(5, 4)).all_reduce(count=5, rank=1)
             Nuisance(rank=1, input_shape=[4], trace=4)
         """
@@ -299,6 +320,7 @@ class Nuisance(Estimators):
 
         Example:
             >>> import tempfile
+            >>> from robustlib.matching import Nuisance
             >>> with tempfile.TemporaryDirectory() as folder:
             ...     Nuisance.isotropic([4], std=1).save(f"{folder}/noise.npz")
             ...     Nuisance.load(f"{folder}/noise.npz")

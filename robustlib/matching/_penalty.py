@@ -138,11 +138,30 @@ def penalized_forward(
 
     That pass is an ordinary one: it updates BatchNorm's statistics, once, and its
     result comes back as it is, whatever ``normalize`` and ``layers`` say. The options
-    are :func:`jacobian_penalty`'s, and so is the advice: use ``normalize=True``
-    whenever a free head follows the encoder.
+    are those of :func:`jacobian_penalty`, which says more of each.
+    Chapter: :doc:`/book/matching/deep`.
+
+    Args:
+        encoder: a module or a function of a batch.
+        x: ``[batch, *input_shape]``; with ``at``, any input, or a dict of them.
+        nuisance: the shifts, of the input or of the output of ``at``.
+        method: ``"paired"``, ``"jvp"``, ``"exact"`` or ``"finite"``.
+        probes: random shifts for each example.
+        normalize: use ``True`` or ``"spread"`` whenever a free head follows the
+            encoder, or it can shrink its features and escape the penalty.
+        step: the size of the ``"paired"`` method's step.
+        at: the layer whose output to shift, or the key of the input to shift.
+        layers: those whose outputs to penalise, in place of the encoder's own.
+        positions: ``"shared"`` or ``"independent"``, for a nuisance of one token.
+        mask: ``[batch, positions]``, zero at padding, which neither moves nor counts.
+        validate: whether to check the values, which makes the host wait for a GPU.
+
+    Returns:
+        The encoder's output, and the penalty as a scalar.
 
     Example:
         >>> import torch
+        >>> from robustlib.matching import Nuisance, penalized_forward
         >>> encoder, head = torch.nn.Linear(8, 4), torch.nn.Linear(4, 2)
         >>> x, y = torch.randn(16, 8), torch.randint(2, (16,))
         >>> nuisance = Nuisance.from_factor(torch.ones(1, 8))

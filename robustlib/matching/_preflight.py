@@ -71,6 +71,7 @@ def preflight(
             the data's own spread, and only these can reveal it.
 
     Example:
+        >>> import torch
         >>> from robustlib.matching import preflight
         >>> noise = torch.randn(200, 10, generator=torch.Generator().manual_seed(0))
         >>> preflight(noise, rank=1).passed
@@ -98,6 +99,8 @@ def preflight_domains(
     """:func:`preflight` for the unpaired samples of :meth:`Nuisance.from_domains`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import preflight_domains
         >>> x = torch.randn(400, 10, generator=torch.Generator().manual_seed(0))
         >>> preflight_domains(x[:200], x[200:] + 1, rank=1).passed
         True

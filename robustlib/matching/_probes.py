@@ -66,6 +66,8 @@ def output_drift(
         mask: ``[n, positions]``, zero at padding.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import output_drift
         >>> output_drift(lambda x: 3 * x, torch.zeros(5, 2), torch.ones(5, 2))
         tensor(18.)
     """
@@ -88,6 +90,8 @@ def embedding_drift(
     It lies between 0 and 4, and is 2 for unrelated directions.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import embedding_drift
         >>> embedding_drift(lambda x: 3 * x, torch.eye(2), 1 - 2 * torch.eye(2))
         tensor(2.)
     """
@@ -116,6 +120,8 @@ def trajectory_tdi(
     Chapter: :doc:`/book/matching/measuring`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import trajectory_tdi
         >>> tdi = trajectory_tdi(lambda x: x, torch.ones(1000, 50), std=0.1)
         >>> round(tdi.item(), 3)
         0.01
@@ -143,6 +149,8 @@ def layout_tdi(features: Tensor, groups: Tensor) -> Tensor:
         groups: ``[n]`` integers: at least two groups, each of at least two members.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import layout_tdi
         >>> features = torch.tensor([[3.0, 4], [3, -4], [-3, 4], [-3, -4]])
         >>> layout_tdi(features, torch.tensor([0, 0, 1, 1]))  # 8 / 6
         tensor(1.3333)
@@ -192,6 +200,8 @@ def directional_ratio(
     Chapter: :doc:`/book/matching/measuring`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import Nuisance, directional_ratio
         >>> nuisance = Nuisance.from_factor(torch.tensor([[1.0, 0.0]]))
         >>> stretch = torch.tensor([1.0, 4.0])
         >>> directional_ratio(lambda x: stretch * x, torch.zeros(9, 2), nuisance)

@@ -32,6 +32,8 @@ class NuisanceProjector(OneToOneFeatureMixin, TransformerMixin, BaseEstimator): 
         estimated_from_: ``"pairs"``, ``"domains"`` or ``"groups"``.
 
     Example:
+        >>> import numpy as np
+        >>> from robustlib.matching import NuisanceProjector
         >>> X = np.array([[1.0, 2.0], [3.0, 5.0]])
         >>> NuisanceProjector().fit(X, shifted=X + [4, 0]).transform(X)
         array([[0., 2.],

@@ -36,6 +36,8 @@ def penalty_weight(
         update: the number of updates so far; needed with ``warmup``.
 
     Example:
+        >>> import torch
+        >>> from robustlib.matching import penalty_weight
         >>> penalty_weight(torch.tensor(6.0), torch.tensor(2.0), strength=1, cap=0.3)
         tensor(0.1000)
     """

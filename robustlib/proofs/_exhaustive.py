@@ -28,6 +28,7 @@ def exhaustive(
         relation: ``"=="`` or ``"<="``.
 
     Example:
+        >>> from robustlib.proofs import exhaustive
         >>> exhaustive(
         ...     lambda n: sum(range(n)), lambda n: n * (n - 1) // 2, range(50),
         ...     over="n < 50",

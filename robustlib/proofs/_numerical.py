@@ -26,6 +26,7 @@ def close(
         seed: the seed that drew the sample, if it is random.
 
     Example:
+        >>> from robustlib.proofs import close
         >>> close([0.1 + 0.2], [0.3], tolerance=1e-12, sample="one sum").scope
         'one sum; tolerance 1e-12'
     """
@@ -40,6 +41,8 @@ def at_most(
     """Check ``smaller <= larger`` in every entry, with the slack of :func:`close`.
 
     Example:
+        >>> import numpy as np
+        >>> from robustlib.proofs import at_most
         >>> x = np.linspace(-3, 3, 61)
         >>> at_most(1 + x, np.exp(x), tolerance=1e-12, sample="61 points").strength
         'numerical'
@@ -65,6 +68,8 @@ def monte_carlo(draws: Any, mean: Any, *, resolution: float, seed: int) -> Evide
         seed: the seed that made the draws.
 
     Example:
+        >>> import numpy as np
+        >>> from robustlib.proofs import monte_carlo
         >>> draws = np.random.default_rng(0).normal(size=100_000) ** 2
         >>> monte_carlo(draws, 1, resolution=0.05, seed=0).scope
         '100,000 draws; seed 0; 4.5 standard errors, at most 0.05'

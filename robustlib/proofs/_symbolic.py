@@ -28,6 +28,7 @@ def identity(left: Any, right: Any, *, size: str) -> Evidence:
 
     Example:
         >>> import sympy as sp
+        >>> from robustlib.proofs import identity
         >>> x = sp.Symbol("x")
         >>> identity(sp.diff(x**3, x), 3 * x**2, size="any").strength
         'symbolic'
@@ -50,6 +51,8 @@ def inequality(smaller: Any, larger: Any, *, size: str) -> Evidence:
     ``size`` is as for :func:`identity`.
 
     Example:
+        >>> import sympy as sp
+        >>> from robustlib.proofs import inequality
         >>> a, b = sp.symbols("a b", real=True)
         >>> inequality(2 * a * b, a**2 + b**2, size="any").strength
         'symbolic'
@@ -79,6 +82,8 @@ def series(
     ``size`` is as for :func:`identity`.
 
     Example:
+        >>> import sympy as sp
+        >>> from robustlib.proofs import series
         >>> x = sp.Symbol("x", positive=True)
         >>> series(x / (1 + x), 1 - 1 / x, x, at=sp.oo, order=2, size="any").strength
         'symbolic'

@@ -24,6 +24,7 @@ def probabilities(names: str) -> Any:
     """As ``sympy.symbols``, for chances: a counterexample keeps them between 0 and 1.
 
     Example:
+        >>> from robustlib.proofs import probabilities
         >>> probabilities("p1:3")
         (p1, p2)
     """

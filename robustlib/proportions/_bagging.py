@@ -49,6 +49,8 @@ def cluster_bags(
         concentration: :math:`a`. The lower it is, the fewer clusters fill a bag.
 
     Example:
+        >>> import torch
+        >>> from robustlib.proportions import cluster_bags
         >>> cluster_bags(torch.arange(100) % 5, size=10, seed=0).shape
         torch.Size([10, 10])
     """
@@ -73,6 +75,8 @@ def alpha_first_bags(
         concentration: the Dirichlet parameter of each class.
 
     Example:
+        >>> import torch
+        >>> from robustlib.proportions import alpha_first_bags
         >>> alpha_first_bags(torch.arange(100) % 5, size=10, seed=0).shape
         torch.Size([10, 10])
     """
@@ -95,6 +99,7 @@ def group_bags(groups: Any) -> tuple[Tensor, NDArray[Any]]:
         must have.
 
     Example:
+        >>> from robustlib.proportions import group_bags
         >>> bags, names = group_bags(["north", "east", "north"])
         >>> bags, names.tolist()
         (tensor([1, 0, 1]), ['east', 'north'])

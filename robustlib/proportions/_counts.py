@@ -29,6 +29,8 @@ def count_labels(labels: Tensor, *, classes: int, bags: Tensor | None = None) ->
             no row has gets counts of zero.
 
     Example:
+        >>> import torch
+        >>> from robustlib.proportions import count_labels
         >>> count_labels(torch.tensor([[0, 2, 2], [1, 1, 0]]), classes=3)
         tensor([[1, 0, 2],
                 [1, 2, 0]])
@@ -82,6 +84,7 @@ def counts_from_proportions(
         An integer tensor of the same shape, whose rows sum to ``sizes``.
 
     Example:
+        >>> from robustlib.proportions import counts_from_proportions
         >>> counts_from_proportions([[0.33, 0.33, 0.33], [0.14, 0.29, 0.57]], [6, 7])
         tensor([[2, 2, 2],
                 [1, 2, 4]])

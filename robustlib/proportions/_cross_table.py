@@ -115,9 +115,9 @@ def cross_table(
     Example:
         >>> import pandas as pd
         >>> from robustlib.proportions import cross_table
-        >>> young = pd.Series([100, 200, 300, 400, 500, 600, 700, 800])
+        >>> young = pd.Series([200, 100, 300, 400, 500, 600, 700, 800])
         >>> ages = pd.DataFrame({"young": young, "old": 1000 - young})
-        >>> votes = pd.DataFrame({"yes": [270, 310, 390, 430, 510, 550, 630, 670]})
+        >>> votes = pd.DataFrame({"yes": [310, 270, 390, 430, 510, 550, 630, 670]})
         >>> cross_table(ages, votes, remainder="no").shares.round(1)
                yes   no
         young  0.8  0.2

@@ -252,6 +252,8 @@ class MomentLoss(nn.Module):
     """:func:`moment_loss` as a module, with the same options.
 
     Example:
+        >>> import torch
+        >>> from robustlib.proportions import MomentLoss
         >>> criterion = MomentLoss(order=2)
         >>> criterion(torch.zeros(1, 4, 2), torch.tensor([[3, 1]]))
         tensor(1.0397)

@@ -25,6 +25,7 @@ class Moments:
 
     Example:
         >>> import torch
+        >>> from robustlib.proportions import target_moments
         >>> pairs = target_moments(torch.tensor([[3, 1]]), order=2)
         >>> pairs.states.tolist()
         [[0, 0], [0, 1], [1, 1]]
@@ -67,6 +68,7 @@ def target_moments(counts: Tensor, *, order: int) -> Moments:
 
     Example:
         >>> import torch
+        >>> from robustlib.proportions import target_moments
         >>> target_moments(torch.tensor([[3, 1]]), order=2).dense()
         tensor([[[0.5000, 0.2500],
                  [0.2500, 0.0000]]])
@@ -98,6 +100,7 @@ def predicted_moments(
 
     Example:
         >>> import torch
+        >>> from robustlib.proportions import predicted_moments
         >>> probs = torch.tensor([[[0.9, 0.1], [0.2, 0.8]]])
         >>> predicted_moments(probs, order=2).dense()
         tensor([[[0.1800, 0.3700],

@@ -216,6 +216,8 @@ class WBMLoss(nn.Module):
     """:func:`wbm_loss` as a module, with the same options; it replaces ``nn.MSELoss``.
 
     Example:
+        >>> import torch
+        >>> from robustlib.transport import WBMLoss
         >>> criterion = WBMLoss(root=True)
         >>> criterion(torch.zeros(4, 3, 8, 8), torch.full((4, 3, 8, 8), 2.0))
         tensor(2.)

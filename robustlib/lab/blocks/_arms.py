@@ -35,6 +35,7 @@ def arms(
     scale tries only the first of each.
 
     Example:
+        >>> from robustlib.lab.blocks import arms
         >>> arms({("matched", "isotropic"): [1]})
         {'plain': {}, 'matched': {'strength': [1]}, 'isotropic': {'strength': [1]}}
     """
@@ -50,6 +51,7 @@ def seeds(count: int = 5) -> int:
     """``count``, or two at the ``smoke`` scale.
 
     Example:
+        >>> from robustlib.lab.blocks import seeds
         >>> seeds()
         2
     """
@@ -88,6 +90,10 @@ def arm_loss(
         options: its ``layers`` and ``normalize``.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.blocks import arm_loss
+        >>> from robustlib.matching import Nuisance
         >>> nuisance = Nuisance.from_factor(torch.tensor([[1.0, 0.0]]))
         >>> loss = arm_loss("matched", nn.MSELoss(), nuisance, 5.0, seed=0)
         >>> loss(lambda x: x[:, 1], torch.ones(4, 2), torch.zeros(4))  # blind to it
@@ -136,6 +142,9 @@ def augmented_loss(
     that it makes is multiplied by the square root of ``strength``.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.blocks import augmented_loss
         >>> loss = augmented_loss(nn.MSELoss(), [lambda x: x + 2])
         >>> loss(nn.Identity(), torch.zeros(3, 1), torch.zeros(3, 1))
         tensor(2.)
@@ -165,6 +174,9 @@ def fit(
     At the ``smoke`` scale it takes two steps.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.blocks import fit
         >>> loss = lambda model, x: model(x).square().mean()
         >>> settings = dict(lr=0.1, epochs=1, batch_size=2, seed=0)
         >>> fit(nn.Linear(1, 1), loss, [torch.ones(4, 1)], **settings).training
@@ -184,6 +196,10 @@ def drift(model: nn.Module, x: Tensor, nuisance: Nuisances, **options: Any) -> f
     Every model meets the same shifts. ``options`` are those of :func:`arm_loss`.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.blocks import drift
+        >>> from robustlib.matching import Nuisance
         >>> drift(nn.Identity(), torch.ones(9, 2), Nuisance.isotropic([2], std=0))
         0.0
     """

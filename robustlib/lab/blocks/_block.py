@@ -38,6 +38,7 @@ class Block(Experiment):
 
     Example:
         >>> import torch
+        >>> from robustlib.lab.blocks import Block
         >>> from robustlib.lab import blocks
         >>> block = Block(
         ...     "toy", data="none", reported="nothing", reduced="all", directed=False,

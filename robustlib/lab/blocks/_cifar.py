@@ -17,6 +17,7 @@ def cifar_splits() -> dict[str, tuple[Tensor, Tensor]]:
     """CIFAR-10 as ``"train"``, ``"validation"`` and ``"test"`` pairs of ``(x, y)``.
 
     Example:
+        >>> from robustlib.lab.blocks import cifar_splits
         >>> splits = cifar_splits()  # doctest: +ELLIPSIS
         Smoke scale: ...
     """
@@ -35,6 +36,8 @@ def cifar_start(x: Tensor, y: Tensor) -> tuple[nn.Module, float]:
     It is trained once, on :func:`jitter` of the images, and then read from the cache.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.blocks import cifar_start
         >>> model, seconds = cifar_start(torch.rand(8, 3, 32, 32), torch.arange(8))
     """
     weights, seconds = cached(_pretrain, x, y)
@@ -47,6 +50,8 @@ def jitter(x: Tensor) -> Tensor:
     """Mirror half of a batch of images, and move each by up to three pixels each way.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.blocks import jitter
         >>> jitter(torch.ones(2, 3, 32, 32)).shape
         torch.Size([2, 3, 32, 32])
     """

@@ -66,6 +66,7 @@ def forecast(samples: Mapping[str, Sample], *, rank: int) -> Forecast:
 
     Example:
         >>> import torch
+        >>> from robustlib.lab.blocks import forecast
         >>> noise = torch.randn(200, 10, generator=torch.Generator().manual_seed(0))
         >>> forecast({"noise": noise}, rank=2).promising
         False

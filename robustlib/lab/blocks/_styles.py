@@ -62,6 +62,7 @@ def restyle(answer: str, style: str, split: str, number: int) -> str:
     them. ``"terse"`` also drops capitals and articles.
 
     Example:
+        >>> from robustlib.lab.blocks import restyle
         >>> restyle("The sky is blue", "hedged", "test", 0)
         'My tentative guess: The sky is blue.'
         >>> restyle("The sky is blue", "terse", "train", 0)

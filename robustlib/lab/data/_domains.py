@@ -24,6 +24,7 @@ def office(domain: str, *, side: int) -> Images:
     The webcam pictures show a few objects of each kind from several angles.
 
     Example:
+        >>> from robustlib.lab.data import office
         >>> office("webcam", side=32).x.shape[1:]
         Smoke scale: a random stand-in replaces Office.
         torch.Size([3, 32, 32])
@@ -42,6 +43,7 @@ def pacs(domain: str, *, side: int) -> Images:
     The ``book`` scale takes a fixed 70 of each kind, and ``full`` all there are.
 
     Example:
+        >>> from robustlib.lab.data import pacs
         >>> x, y = pacs("sketch", side=32)
         Smoke scale: a random stand-in replaces PACS.
     """

@@ -42,6 +42,7 @@ def fields(name: str) -> Pairs:
             (``"smooth"``) or once nearly all profiles have one (``"shocks"``).
 
     Example:
+        >>> from robustlib.lab.data import fields
         >>> x, y = fields("wave").train
         >>> x.shape == y.shape
         True

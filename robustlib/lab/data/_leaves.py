@@ -26,6 +26,7 @@ def potato_leaves(split: str, *, masked: bool = False) -> Images:
     out of its background, turned upright and scaled to fill a black picture.
 
     Example:
+        >>> from robustlib.lab.data import potato_leaves
         >>> potato_leaves("test").x.shape[1:]
         Smoke scale: a random stand-in replaces PlantVillage.
         torch.Size([3, 32, 32])

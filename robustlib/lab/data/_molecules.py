@@ -26,6 +26,7 @@ def qm9(*, atoms: int) -> tuple[Tensor, Tensor]:
         one-hot among H, C, N, O and F. And ``[n, 1]``: the HOMO-LUMO gap in eV.
 
     Example:
+        >>> from robustlib.lab.data import qm9
         >>> qm9(atoms=15)[0].shape[1:]
         Smoke scale: a random stand-in replaces QM9.
         torch.Size([15, 8])

@@ -30,6 +30,7 @@ def mouse(split: str, *, views: int) -> tuple[Tensor, Tensor]:
         units in which the crop spans -1 to 1.
 
     Example:
+        >>> from robustlib.lab.data import mouse
         >>> mouse("test", views=2)[1].shape
         Smoke scale: a random stand-in replaces the mouse video.
         torch.Size([56, 4, 2])

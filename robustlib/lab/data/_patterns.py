@@ -10,6 +10,7 @@ def cosine_patterns(side: int, *, degree: int) -> Tensor:
     They are those whose two frequencies add up to at most ``degree``.
 
     Example:
+        >>> from robustlib.lab.data import cosine_patterns
         >>> cosine_patterns(28, degree=3).shape
         torch.Size([10, 1, 28, 28])
     """

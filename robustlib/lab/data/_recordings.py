@@ -34,6 +34,7 @@ def spoken_digits() -> Recordings:
     Greek one. ``x`` is ``[n, 12800]``: 0.8 s at 16 kHz, cut or padded, with peak 1.
 
     Example:
+        >>> from robustlib.lab.data import spoken_digits
         >>> spoken_digits().person.unique()
         Smoke scale: a random stand-in replaces FSDD.
         tensor([0, 1, 2, 3, 4, 5])
@@ -63,6 +64,7 @@ def activities() -> Recordings:
     and come from each person's first recording.
 
     Example:
+        >>> from robustlib.lab.data import activities
         >>> activities().x.shape[1:]
         Smoke scale: a random stand-in replaces HAPT.
         torch.Size([6, 128])

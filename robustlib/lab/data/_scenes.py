@@ -20,6 +20,7 @@ def scenes(count: int, *, seed: int) -> tuple[Tensor, Tensor]:
         along the camera's axis, in metres.
 
     Example:
+        >>> from robustlib.lab.data import scenes
         >>> pictures, depths = scenes(5, seed=0)
         >>> bool(1 < depths.min() and depths.max() <= 9)
         True

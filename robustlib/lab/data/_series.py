@@ -24,6 +24,7 @@ def ett(name: str = "ETTh1", *, past: int, future: int) -> Pairs:
         future: the hours that follow, in a target ``[n, 7, future]``.
 
     Example:
+        >>> from robustlib.lab.data import ett
         >>> ett(past=96, future=24).test[1].shape[1:]
         Smoke scale: a random stand-in replaces ETT.
         torch.Size([7, 24])

@@ -34,6 +34,7 @@ def camvid(light: str, split: str) -> Images:
     neighbouring frames stay together. ``STREET_CLASSES`` names the classes.
 
     Example:
+        >>> from robustlib.lab.data import camvid
         >>> camvid("dusk", "test").y.shape[1:]
         Smoke scale: a random stand-in replaces CamVid.
         torch.Size([120, 160])

@@ -74,6 +74,7 @@ def adult(split: str) -> pd.DataFrame:
     ``income`` is ``"<=50K"`` or ``">50K"``. A missing category reads ``"unknown"``.
 
     Example:
+        >>> from robustlib.lab.data import adult
         >>> adult("test").shape[1]
         Smoke scale: a random stand-in replaces Adult.
         15

@@ -22,6 +22,7 @@ def java_programs() -> pd.DataFrame:
     since they name the exercise or the student.
 
     Example:
+        >>> from robustlib.lab.data import java_programs
         >>> java_programs().tokens[0][:3]
         Smoke scale: a random stand-in replaces IR-Plag.
         ['public', 'class', 'Main']
@@ -57,6 +58,7 @@ def truthful_qa() -> pd.DataFrame:
     The columns are ``question``, ``true``, the best answer, and ``false``, a list.
 
     Example:
+        >>> from robustlib.lab.data import truthful_qa
         >>> list(truthful_qa())
         Smoke scale: a random stand-in replaces TruthfulQA.
         ['question', 'true', 'false']

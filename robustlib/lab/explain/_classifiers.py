@@ -27,6 +27,7 @@ def build_classifier(
         classes: the number of outputs.
 
     Example:
+        >>> from robustlib.lab.explain import build_classifier
         >>> len(build_classifier("strided", (1, 28, 28), 10))
         4
     """
@@ -81,6 +82,8 @@ def train_classifier(
     of 64.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.explain import train_classifier
         >>> x, y = torch.rand(4, 1, 8, 8), torch.arange(4)
         >>> state = train_classifier("dense", x, y, radius=0.5, epochs=2, seed=0)
         >>> state["history"].shape
@@ -113,6 +116,9 @@ def robust_accuracy(
     A stronger attack may find less, so this is an upper bound.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.explain import robust_accuracy
         >>> first = nn.Linear(2, 2, bias=False).requires_grad_(False)
         >>> _ = first.weight.copy_(torch.eye(2))
         >>> x, y = torch.tensor([[0.9, 0.1], [0.6, 0.4]]), torch.tensor([0, 0])

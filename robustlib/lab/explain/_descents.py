@@ -34,6 +34,8 @@ def vsgd(
     """Descent on the cross-entropy in steps of one length: latents, and validity.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.explain import vsgd
         >>> same = torch.nn.Identity()
         >>> z, valid = vsgd(same, same, torch.tensor([[2.0, 0.0]]), torch.tensor([1]))
         >>> z.round(decimals=1), valid
@@ -66,6 +68,8 @@ def rsgd(
     direction, with no matrix.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.explain import rsgd
         >>> same, start = torch.nn.Identity(), torch.tensor([[2.0, 0.0]])
         >>> stiff = lambda x: x * torch.tensor([1.0, 100.0])
         >>> z, _ = rsgd(same, same, stiff, start, torch.tensor([1]), damping=0)
@@ -97,6 +101,8 @@ def revise(
     This is the objective of REVISE (Joshi et al., 2019).
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.explain import revise
         >>> same, start = torch.nn.Identity(), torch.tensor([[2.0, 0.0]])
         >>> revise(same, same, start, torch.tensor([1]), strength=5)[1]  # held back
         tensor([False])

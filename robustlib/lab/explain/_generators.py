@@ -29,6 +29,8 @@ class VAE(nn.Module):
         latents: their number.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.explain import VAE
         >>> VAE((1, 28, 28))(torch.zeros(3, 16)).shape
         torch.Size([3, 1, 28, 28])
     """
@@ -116,6 +118,8 @@ class StyleGenerator(nn.Module):
         shape: an image's ``(channels, size, size)``, with a size that 4 divides.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.explain import StyleGenerator
         >>> StyleGenerator((1, 28, 28))(torch.ones(3, 16)).shape
         torch.Size([3, 1, 28, 28])
     """

@@ -45,6 +45,7 @@ def find(
         options: those of the method's own function.
 
     Example:
+        >>> from robustlib.lab.explain import Studio, find
         >>> studio = Studio("digits")  # doctest: +ELLIPSIS
         Smoke scale: ...
         >>> asked = studio.queries("VAE", "test", 3, seed=0)
@@ -91,6 +92,7 @@ def scores(
     over all queries, and a failure counts as its anchor: what one would show instead.
 
     Example:
+        >>> from robustlib.lab.explain import Studio, scores
         >>> studio = Studio("digits")  # doctest: +ELLIPSIS
         Smoke scale: ...
         >>> asked = studio.queries("VAE", "test", 3, seed=0)
@@ -128,6 +130,7 @@ def premises(studios: Mapping[str, Studio | Gallery]) -> dict[str, Premise]:
     """That each classifier to explain has ``learnt``, and an attack ``hurts`` it.
 
     Example:
+        >>> from robustlib.lab.explain import Studio, premises
         >>> list(premises({"leaves": Studio("leaves")}))  # doctest: +ELLIPSIS
         Smoke scale: ...
         ['learnt', 'hurts']
@@ -161,6 +164,8 @@ def distance_needed(
         goal: the percentage.
 
     Example:
+        >>> import pandas as pd
+        >>> from robustlib.lab.explain import distance_needed
         >>> curve = pd.DataFrame({"accepted": [20, 60], "L2": [1.0, 2.0]})
         >>> round(distance_needed(curve, "L2", {"L2": 4.0}), 3)
         3.0

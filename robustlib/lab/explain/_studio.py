@@ -65,6 +65,7 @@ class Studio:
         seconds: the time that it took to train each.
 
     Example:
+        >>> from robustlib.lab.explain import Studio
         >>> studio = Studio("digits")
         Smoke scale: a random stand-in replaces MNIST.
         Smoke scale: a random stand-in replaces MNIST.

@@ -34,6 +34,9 @@ def train_flow(
     other arguments are those of :func:`train_on_bags`.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.llp import train_flow
         >>> model = nn.Sequential(nn.Linear(2, 4), nn.Linear(4, 2))
         >>> bags = torch.tensor([[0, 1]]), torch.tensor([[1, 1]])
         >>> history = train_flow(

@@ -41,6 +41,9 @@ def train_method(
     say beside the results when a batch has fewer bags than there are classes.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.llp import train_method
         >>> model = nn.Sequential(nn.Linear(2, 2))
         >>> bags = torch.tensor([[0, 1]]), torch.tensor([[2, 0]])
         >>> history = train_method(

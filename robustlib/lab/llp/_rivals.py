@@ -21,6 +21,8 @@ def moment_matching(order: int) -> BagLoss:
     """:func:`~robustlib.proportions.moment_loss` of one order, on padded bags.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import moment_matching
         >>> logits, counts = torch.zeros(2, 3, 2), torch.tensor([[2, 1], [0, 2]])
         >>> moment_matching(2)(logits, counts)
         tensor(1.0397)
@@ -43,6 +45,8 @@ def proportion_matching(logits: Tensor, counts: Tensor) -> Tensor:
     Here :math:`\alpha` is a bag's proportions and :math:`\bar p` its mean prediction.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import proportion_matching
         >>> proportion_matching(torch.zeros(1, 3, 2), torch.tensor([[2, 1]]))
         tensor(0.6931)
     """
@@ -59,6 +63,8 @@ class DSQ:
     prediction, whose newest term alone carries a gradient.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import DSQ
         >>> DSQ()(torch.zeros(1, 4, 2), torch.tensor([[3, 1]]))
         tensor(0.1250)
     """
@@ -84,6 +90,8 @@ def easy_llp(logits: Tensor, counts: Tensor) -> Tensor:
     be negative, so on a fixed sample it has no lower bound.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import easy_llp
         >>> easy_llp(torch.zeros(2, 2, 2), torch.tensor([[2, 0], [1, 1]]))
         tensor(0.6931)
     """
@@ -102,6 +110,8 @@ def general_upm(logits: Tensor, counts: Tensor, *, leave_out: bool = True) -> Te
     bags the loss is then exactly :func:`easy_llp`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import general_upm
         >>> general_upm(torch.zeros(2, 2, 2), torch.tensor([[2, 0], [1, 1]]))
         tensor(0.6931)
     """
@@ -117,6 +127,8 @@ def absolute(loss: BagLoss) -> BagLoss:
     """The ABS form of a loss: the absolute value of each batch's value.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import absolute, easy_llp
         >>> absolute(easy_llp)(torch.zeros(1, 2, 2), torch.tensor([[1, 1]]))
         tensor(0.6931)
     """
@@ -130,6 +142,8 @@ def rot(logits: Tensor, counts: Tensor) -> Tensor:
     and a member's label is the largest entry of its row.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import rot
         >>> rot(torch.zeros(1, 3, 2), torch.tensor([[2, 1]]))
         tensor(0.6931)
     """
@@ -155,6 +169,8 @@ def llp_fc(logits: Tensor, counts: Tensor) -> Tensor:
     warns, and falls back to :func:`proportion_matching`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import llp_fc
         >>> llp_fc(torch.zeros(2, 2, 2), torch.tensor([[2, 0], [0, 2]]))
         tensor(0.6931)
     """
@@ -186,6 +202,8 @@ def llp_pvc(logits: Tensor, counts: Tensor) -> Tensor:
     :math:`1/q`. Bags are weighted by their size.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import llp_pvc
         >>> llp_pvc(torch.zeros(1, 2, 2), torch.tensor([[1, 1]]))
         tensor(1.3863)
     """

@@ -30,6 +30,8 @@ def make_bags(
         The row numbers, ``[bags, size]``, and the counts, ``[bags, classes]``.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import make_bags
         >>> labels = torch.arange(40) % 2
         >>> members, counts = make_bags("Cluster", labels, labels, size=8, seed=0)
         >>> members.shape, counts.sum(0)
@@ -49,6 +51,8 @@ def pixel_clusters(images: Tensor, count: int) -> Tensor:
     """``[n]``: k-means clusters of the leading principal components of the pixels.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import pixel_clusters
         >>> pixel_clusters(torch.rand(20, 1, 4, 4), 3).unique().tolist()
         [0, 1, 2]
     """
@@ -62,6 +66,8 @@ def pad_bags(bags: Tensor) -> Tensor:
     """From each row's bag number to each bag's row numbers, padded with -1.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.llp import pad_bags
         >>> pad_bags(torch.tensor([1, 0, 1])).tolist()
         [[1, -1], [0, 2]]
     """
@@ -88,6 +94,9 @@ def train_on_bags(
         options: passed on to :func:`~robustlib.lab.train`.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.llp import train_on_bags
         >>> from robustlib.lab.llp import proportion_matching
         >>> model = nn.Linear(2, 2)
         >>> bags = torch.tensor([[0, 1]]), torch.tensor([[2, 0]])
@@ -120,6 +129,9 @@ def beyond_the_mean(
     logits of the first 64 bags. Zero means that the higher orders are idle.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.llp import beyond_the_mean
         >>> bags = torch.tensor([[0, 1]]), torch.tensor([[2, 0]])
         >>> round(beyond_the_mean(nn.Linear(2, 2), torch.ones(2, 2), bags, order=2), 3)
         0.0

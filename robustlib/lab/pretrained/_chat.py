@@ -25,6 +25,7 @@ def chat_features(turns: Turns, *, layers: int) -> Tensor:
         ``[n, 576]`` on the CPU.
 
     Example:
+        >>> from robustlib.lab.pretrained import chat_features
         >>> len(chat_features([("Why?", "Because.")], layers=1))
         Smoke scale: a random stand-in replaces HuggingFaceTB/SmolLM2-135M-Instruct.
         1
@@ -43,6 +44,7 @@ def chat_states(turns: Turns) -> Tensor:
         position is the id of the answer's token that it should predict, or else 0.
 
     Example:
+        >>> from robustlib.lab.pretrained import chat_states
         >>> states = chat_states([("Why?", "Because.")])  # doctest: +ELLIPSIS
         Smoke scale: ...
         >>> int(states[..., -1].count_nonzero())
@@ -63,6 +65,7 @@ class ChatTop(nn.Module):
     ``meaning`` passes on their mean after the last layer.
 
     Example:
+        >>> from robustlib.lab.pretrained import ChatTop, chat_states
         >>> ChatTop()(chat_states([("Why?", "Because.")])).shape  # doctest: +ELLIPSIS
         Smoke scale: ...
         torch.Size([1])

@@ -63,6 +63,8 @@ def text_encoder(*, layers: int) -> tuple[Any, Tokenizer]:
     The tokenizer maps a string to token ids, none of them 0, which is the padding.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.pretrained import text_encoder
         >>> encoder, tokenize = text_encoder(layers=1)  # doctest: +ELLIPSIS
         Smoke scale: ...
         >>> encoder(torch.tensor([tokenize("two words")])).last_hidden_state.shape[:2]

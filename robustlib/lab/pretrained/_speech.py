@@ -23,6 +23,8 @@ def whisper_states(sounds: Tensor) -> Tensor:
         ``[n, samples / 320, 384]`` on the CPU.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.pretrained import whisper_states
         >>> whisper_states(torch.rand(2, 3200)).shape[:2]
         Smoke scale: a random stand-in replaces openai/whisper-tiny.
         torch.Size([2, 10])
@@ -52,6 +54,7 @@ class WhisperTop(nn.Module):
     """The encoder's last layer: :func:`whisper_states` to their mean, ``[n, 384]``.
 
     Example:
+        >>> from robustlib.lab.pretrained import WhisperTop
         >>> top = WhisperTop()
         Smoke scale: a random stand-in replaces openai/whisper-tiny.
     """

@@ -26,6 +26,8 @@ def dino_features(images: Tensor, *, side: int) -> Tensor:
         ``[n, 384]`` on the CPU: the class token of the last layer.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.pretrained import dino_features
         >>> dino_features(torch.rand(2, 3, 32, 32), side=28).shape
         Smoke scale: a random stand-in replaces facebook/dinov2-small.
         torch.Size([2, 384])
@@ -51,6 +53,7 @@ def cifar_features(*, classes: int, side: int) -> dict[str, Tensor]:
         ``"train"`` and ``"test"``, in the order of :func:`~robustlib.lab.data.cifar`.
 
     Example:
+        >>> from robustlib.lab.pretrained import cifar_features
         >>> features = cifar_features(classes=10, side=14)  # doctest: +ELLIPSIS
         Smoke scale: ...
     """
@@ -69,6 +72,8 @@ def resnet() -> nn.Sequential:
     convolutions, so that training leaves its statistics alone.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.pretrained import resnet
         >>> len(resnet()(torch.rand(2, 3, 32, 32)))
         Smoke scale: a random stand-in replaces microsoft/resnet-50.
         2

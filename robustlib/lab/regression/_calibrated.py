@@ -34,6 +34,8 @@ def calibrated_weights(
         ``[n]``, the weights times :math:`n`, so that their mean is one.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import calibrated_weights
         >>> chain = torch.tensor([[0, 1], [1, 2]])
         >>> weights = calibrated_weights(
         ...     torch.arange(3.0), chain, calibration=0, entropy=1, steps=500
@@ -71,6 +73,8 @@ class CalibratedDRO:
         neighbours: of each input.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import CalibratedDRO
         >>> reweight = CalibratedDRO(torch.arange(8.0), calibration=1)
         >>> reweight(torch.tensor([1.0, 3.0]), rows=torch.tensor([4, 7]))
         tensor(2.)

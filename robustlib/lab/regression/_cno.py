@@ -58,6 +58,8 @@ class CNO(nn.Module):
         width: channels on the finest grid; they double on each coarser one.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import CNO
         >>> CNO(16, axes=2, width=4)(torch.zeros(3, 16, 16)).shape
         torch.Size([3, 16, 16])
     """

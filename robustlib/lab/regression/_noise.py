@@ -27,6 +27,8 @@ def corrupt(
         seed: for the rows and the noise.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import corrupt
         >>> noisy = corrupt(torch.zeros(10, 4), "cauchy", 0.1, share=0.3)
         >>> noisy.any(1).sum().item()
         3

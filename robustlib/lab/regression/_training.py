@@ -86,6 +86,9 @@ def fit(
         options: those of the method's own function or class.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.regression import fit
         >>> x, line = torch.randn(32, 2), nn.Linear(2, 2)
         >>> fit("root WBM", line, x, 2 * x, lr=0.1, steps=4, seed=0).seconds > 0
         True
@@ -126,6 +129,9 @@ def error(model: nn.Module, x: Tensor, y: Tensor) -> float:
     """The mean absolute error of a model's outputs.
 
     Example:
+        >>> import torch
+        >>> from torch import nn
+        >>> from robustlib.lab.regression import error
         >>> error(nn.PReLU(), torch.ones(3, 2), torch.zeros(3, 2))
         1.0
     """

@@ -18,6 +18,8 @@ class TSMixer(nn.Module):
         blocks: how often it mixes.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import TSMixer
         >>> TSMixer(7, past=96, future=24)(torch.randn(2, 7, 96)).shape
         torch.Size([2, 7, 24])
     """

@@ -16,6 +16,8 @@ def cvar(losses: Tensor, *, level: float) -> Tensor:
     Chapter: :doc:`/book/transport/robust-regression`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import cvar
         >>> cvar(torch.tensor([1.0, 2.0, 3.0, 6.0]), level=0.5)
         tensor(4.5000)
     """
@@ -38,6 +40,8 @@ def chi_square(losses: Tensor, *, radius: float) -> Tensor:
     Chapter: :doc:`/book/transport/robust-regression`.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import chi_square
         >>> chi_square(torch.tensor([1.0, 3.0]), radius=0.125)  # mean + √(2ρ variance)
         tensor(2.5000)
     """
@@ -92,6 +96,8 @@ def wasserstein_risk(
         The value, differentiable in the model's parameters, and the multiplier.
 
     Example:
+        >>> import torch
+        >>> from robustlib.lab.regression import wasserstein_risk
         >>> x, y = torch.zeros(2, 1), torch.ones(2, 1)
         >>> wasserstein_risk(lambda x: 0 * x, x, y, radius=0.5)  # (1 + 0.5)²
         (tensor(2.2500), tensor(3.))
