@@ -30,6 +30,7 @@ sphinx:
   local_extensions:
     booktools.sphinx_extension: .
     booktools.printing: .
+    booktools.navigation: .
   extra_extensions:
     - sphinx_proof
     - sphinx_exercise
@@ -41,6 +42,9 @@ sphinx:
       navbar_persistent: [] # or the menu button does nothing on a phone
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_js_files: [book.js]
+    copybutton_prompt_text: ">>> |\\.\\.\\. |\\.\\.\\.$"
+    copybutton_prompt_is_regexp: true
     mathjax_path: mathjax/tex-chtml-full.js
     mathjax3_config:
       options:
@@ -82,7 +86,7 @@ sphinx:
         \setsansfont{TeX Gyre Heros}
         \setmonofont{DejaVu Sans Mono}[Scale=0.88,HyphenChar=None]
     bibtex_reference_style: author_year
-    bibtex_default_style: plain
+    bibtex_default_style: linked # in booktools.navigation
     nb_merge_streams: true
     prf_realtyp_to_countertyp: # one counter for all statements of a chapter
       definition: theorem
@@ -92,5 +96,7 @@ sphinx:
     add_module_names: false
     autodoc_member_order: bysource
     autodoc_typehints: none
+    autodoc_inherit_docstrings: false
     napoleon_use_ivar: true
+    strip_signature_backslash: true # or a fitted attribute loses its underscore
     nitpick_ignore_regex: [["py:class", "(?!robustlib).*"]]

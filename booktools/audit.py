@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 
 from booktools import notebooks
@@ -15,7 +17,21 @@ _MACHINE_PATH = re.compile(r"""(?:^|[\s"'(=])(/(home|Users|root|tmp|work)/|[A-Z]
 def faults(notebook: Notebook) -> list[str]:
     """Everything that is wrong with one notebook."""
     statements = [fault for e in ledger.entries(notebook) for fault in e.faults()]
-    return [*statements, *_exercises(notebook), *_set_up(notebook), *_outputs(notebook)]
+    checks = _exercises, _set_up, _outputs, _hidden_names
+    return [*statements, *(fault for check in checks for fault in check(notebook))]
+
+
+def _hidden_names(notebook: Notebook) -> Iterator[str]:
+    """What a reader can see must run without the cells that are folded or removed."""
+    undefined = "check", "--isolated", "--select=F821", "--output-format=json", "-"
+    report = subprocess.run(
+        [sys.executable, "-m", "ruff", *undefined],
+        input=notebooks.visible_code(notebook),
+        capture_output=True,
+        encoding="utf-8",
+    )
+    for message in sorted({fault["message"] for fault in json.loads(report.stdout)}):
+        yield f"its visible code depends on a hidden cell: {message}"
 
 
 def _exercises(notebook: Notebook) -> Iterator[str]:

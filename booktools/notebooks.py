@@ -62,6 +62,15 @@ def code_cells(notebook: Notebook) -> list[Any]:
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def visible_code(notebook: Notebook) -> str:
+    """The code that the site shows unfolded, with that of the solutions."""
+    hidden = {"hide-input", "remove-cell"}
+    cells = code_cells(notebook)
+    return "\n".join(
+        c.source for c in cells if not hidden & {*c.metadata.get("tags", [])}
+    )
+
+
 def code_digest(notebook: Notebook) -> str:
     """A digest of all code but the set-up cell."""
     sources = [cell.source for cell in code_cells(notebook)[1:]]

@@ -1,5 +1,6 @@
 """Fills in the generated pages, and mends the theme."""
 
+import functools
 import importlib
 import pkgutil
 import re
@@ -15,7 +16,7 @@ from sphinx.config import Config
 from sphinx.pycode import ModuleAnalyzer
 
 from benchmarks import page as speed
-from booktools import ROOT, notebooks, report, run_times
+from booktools import ROOT, colab, notebooks, report, run_times
 from robustlib.lab import scoreboard
 from robustlib.lab.blocks import overview
 from robustlib.proofs import facts, ledger
@@ -65,12 +66,16 @@ def _saved(app: Sphinx, name: str, figure: Figure) -> str:
     return f"/_build/figures/{name}.png"
 
 
+@functools.cache
+def _build_wheel(source: Path) -> str:
+    folder = source / "_build" / "wheel"
+    builder = WheelBuilder(str(ROOT))
+    (wheel,) = builder.build(directory=str(folder), versions=["standard"])
+    return Path(wheel).name
+
+
 def _wheel(app: Sphinx) -> str:
-    folder = Path(app.srcdir, "_build", "wheel")
-    (wheel,) = WheelBuilder(str(ROOT)).build(
-        directory=str(folder), versions=["standard"]
-    )
-    name = Path(wheel).name
+    name = _build_wheel(Path(app.srcdir))
     return f"{{download}}`{name} </_build/wheel/{name}>`"
 
 
@@ -116,6 +121,14 @@ def _add_byline(app: Sphinx, tree: nodes.document) -> None:
         for k, file in enumerate(about.get("source", [])):
             text += nodes.Text(", " if k else " Its code in the library: ")
             text += _link_to_source(app, file)
+        if path.parent.name == "recipes" and app.builder.format == "html":
+            extras = ",".join(about.extras)
+            text += nodes.Text(" To run it in your own project, ")
+            address = app.builder.get_relative_uri(app.env.docname, "book/preface")
+            text += nodes.reference(
+                text="install the library", refuri=f"{address}#install"
+            )
+            text += nodes.Text(f" with its extras [{extras}].")
         line = nodes.paragraph("", "", text, classes=["run-time"])
         next(iter(tree.findall(nodes.section))).insert(1, line)
 
@@ -147,6 +160,13 @@ def _point_buttons_at_colab(app: Sphinx, config: Config) -> None:
         options["launch_buttons"] = {}
 
 
+def _replace_downloads(app: Sphinx, error: Exception | None) -> None:
+    """The download button gives the copy that Colab gets, in place of the source."""
+    if error is None and app.builder.format == "html" and Path(app.srcdir) == ROOT:
+        source = colab.pinned() if notebooks.repository() else _build_wheel(ROOT)
+        colab.write_copies(Path(app.outdir, "_sources"), source)
+
+
 def _drop_thebe(app: Sphinx, page: str, template: str, context: Any, tree: Any) -> None:
     """Thebe is off, yet its scripts are emitted twice, and the second copy throws."""
     context["script_files"][:] = [
@@ -161,5 +181,6 @@ def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", _point_buttons_at_colab)
     app.connect("source-read", _fill_in)
     app.connect("doctree-read", _add_byline)
+    app.connect("build-finished", _replace_downloads)
     app.connect("html-page-context", _drop_thebe, priority=900)
     return {"parallel_read_safe": True}

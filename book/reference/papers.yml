@@ -56,21 +56,6 @@ proportions:
     matching, LLP-PVC beats it with ten classes, and most of the rise is the effect of a
     longer step. The paper's own setting, a deep network trained from pixels for hundreds
     of epochs, has not been tested.
-  earlier:
-    points:
-      - [llp-grid, 0]
-      - [llp-grid, 1]
-      - [llp-grid, 2]
-      - [llp-grid, 5]
-      - [llp-many-classes, 0]
-      - [llp-many-classes, 1]
-      - [llp-many-classes, 2]
-      - [llp-order, 0]
-      - [llp-gan, 0]
-    points, on a wider scale:
-      - [llp-blood, 1, 41]
-      - [llp-collapse, 0]
-      - [llp-collapse, 3]
 
 geodesics:
   part: IV
@@ -82,22 +67,8 @@ geodesics:
     with the same features and no path does as well, and an independent judge rejects most
     of PCG's results. That PCG crosses the semantic divide was not registered as a claim,
     and our generators are far weaker than the paper's.
-  earlier:
-    distance in robust features:
-      - [pcg-interpolation, 1]
-      - [pcg-interpolation, 2]
-      - [pcg-comparison, 2]
-      - [pcg-leaves, 2]
-      - [pcg-ablation, 1]
-    distance from the data:
-      - [pcg-ablation, 0]
-    pixel or Fréchet distance:
-      - [pcg-comparison, 7]
-      - [pcg-realism, 0, -4.6]
-      - [pcg-realism, 1, -4.6]
 
 # Claims in records of format 1 that were made, or moved, after a test result was seen.
 after the fact:
-  llp-blood: [0, 1, 2, 3, 4, 5, 6, 7]
   matched-metric: [8, 9, 10, 11, 12, 13]
   capstone: [0, 1, 2, 3, 4, 5, 6]

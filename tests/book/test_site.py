@@ -21,6 +21,22 @@ BAD_MATHS = """() => [
     ...document.querySelectorAll('.math:not(:has(mjx-container))'),
 ].map(element => element.textContent || 'unknown macro')"""
 
+# Formulas, tables, pictures and code that overflow a box which cannot scroll.
+CUT_OFF = """() => {
+    const article = document.querySelector('article.bd-article');
+    const things = article.querySelectorAll('mjx-math, table, img, pre, code');
+    return [...things].filter(thing => {
+        const right = thing.getBoundingClientRect().right;
+        for (let box = thing.parentElement; box; box = box.parentElement) {
+            const overflow = getComputedStyle(box).overflowX;
+            if (['auto', 'scroll'].includes(overflow)) return false;
+            const limits = overflow != 'visible' || box == article;
+            if (limits && right > box.getBoundingClientRect().right + 2) return true;
+            if (box == article) return false;
+        }
+    }).map(thing => thing.parentElement.textContent.slice(0, 60));
+}"""
+
 
 @pytest.fixture(scope="module")
 def html():
@@ -88,12 +104,66 @@ def test_no_dead_link(html, name):
 def test_page_on_a_phone(browser, html, name):
     with visit(browser, html, name, 390) as (page, problems):
         assert page.evaluate(BAD_MATHS) == []
+        page.wait_for_selector("html[data-mended]", state="attached")
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        link = page.locator(".bd-sidebar-primary a", has_text="Notation")
+        assert page.evaluate(CUT_OFF) == []
+        link = page.locator(".bd-sidebar-primary li.current > a").last
         expect(link).not_to_be_in_viewport()
         page.locator("button.primary-toggle:visible").click()
         expect(link).to_be_in_viewport()
         assert problems == []
+
+
+def test_wide_things_say_so_and_the_contents_close_after_a_choice(browser, html):
+    with visit(browser, html, "book/proportions/llp-grid.html", 390) as (page, _):
+        box = page.locator(".more").first
+        box.evaluate("box => { box.dataset.seen = ''; box.scrollLeft = 9999 }")
+        expect(page.locator("[data-seen]")).not_to_contain_class("more")
+        page.locator("button.secondary-toggle:visible").click()
+        drawer = page.locator("#pst-secondary-sidebar-modal")
+        drawer.get_by_text("Verdicts").click()
+        expect(drawer).to_be_hidden()
+
+
+@pytest.mark.parametrize("query", ["Theorem A", "Theorem 4.4"])
+def test_the_search_finds_a_statement_and_quotes_prose(browser, html, query):
+    with visit(browser, html, f"search.html?q={query}", 1280) as (page, _):
+        first = page.locator("ul.search li").first
+        assert "matching/drift.html#" in first.locator("a").get_attribute("href")
+        expect(first.locator("p.context")).to_contain_text("Theorem 4.4")
+        assert "\\(" not in page.locator("ul.search").inner_text()
+
+
+def test_check_labels_have_no_card_in_the_dark(browser, html):
+    with visit(browser, html, "book/matching/drift.html", 1280) as (page, _):
+        page.evaluate("document.documentElement.dataset.theme = 'dark'")
+        label = page.locator(".text_html:has(.check)").first
+        expect(label).to_have_css("background-color", "rgba(0, 0, 0, 0)")
+
+
+def test_names_link_to_the_api_from_cells_and_prose(html):
+    recipe = parsed(html / "book/recipes/fine-tune.html")
+    ending = "[href$='#robustlib.matching.penalized_forward']"
+    assert recipe.select(f".cell a{ending}") and recipe.select(f"p > a{ending}")
+    assert recipe.select("p.run-time a[href$='preface.html#install']")
+
+
+def test_the_api_keeps_underscores_and_hides_torchs_docstrings(html):
+    pages = [parsed(html / name).get_text() for name in PAGES if "/api/" in name]
+    assert any("classes_" in text for text in pages)
+    assert not any("Define the computation performed" in text for text in pages)
+
+
+def test_every_source_has_a_link(html):
+    entries = parsed(html / "book/reference/bibliography.html").select(".citation")
+    assert entries and all(entry.select("a.external") for entry in entries)
+
+
+def test_the_download_is_the_plain_copy_and_names_the_wheel(html):
+    copy = notebooks.read(html / "_sources/book/matching/drift.ipynb")
+    wheel = parsed(html / "book/preface.html").select_one("a.download[href$='.whl']")
+    assert not any(":::" in cell.source for cell in copy.cells)
+    assert (notebooks.repository() or wheel.get_text()) in copy.cells[1].source
 
 
 def test_the_site_offers_a_complete_wheel(html):

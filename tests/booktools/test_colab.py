@@ -6,9 +6,42 @@ from pathlib import Path
 
 import pytest
 
-from booktools import ROOT, colab, notebooks
+from booktools import ROOT, colab, downloads, notebooks
 
 SOURCE = "https://github.com/OWNER/NAME@abc"
+
+
+def folded_code(copy):
+    """The cells that Colab hides: from a collapsed heading up to the next heading."""
+    hidden, inside = [], False
+    for cell in copy.cells:
+        if cell.cell_type == "markdown" and cell.source.startswith("#"):
+            inside = cell.id in copy.metadata.colab.collapsed_sections
+            assert not inside or "\n" not in cell.source
+        elif cell.cell_type == "code" and inside:
+            hidden.append(cell.id)
+    return hidden
+
+
+def code_of_solutions(notebook):
+    found, inside = [], False
+    for cell in notebook.cells:
+        if marks := re.findall(r"\{solution-(start|end)\}", cell.source):
+            inside = marks[-1] == "start"
+        elif cell.cell_type == "code" and inside:
+            found.append(cell.id)
+    return found
+
+
+def test_a_copy_says_what_it_downloads():
+    assert downloads.sentence("torch.rand(3)") == "It downloads no data."
+    said = downloads.sentence("data.fashion_mnist(split); pretrained.cifar_features()")
+    assert "Fashion-MNIST (30 MB)" in said and "DINOv2 (" in said and "CIFAR (" in said
+
+
+def test_every_download_of_the_manifest_is_accounted_for():
+    named = {name for _, _, names in downloads._DATA for name in names.split()}
+    assert named == set(downloads._MANIFEST)
 
 
 @pytest.mark.slow
@@ -16,10 +49,17 @@ def test_copies_hold_the_address_the_same_code_and_plain_markdown(tmp_path):
     colab.write_copies(tmp_path, SOURCE)
     for path in notebooks.paths():
         copy = notebooks.read(tmp_path / path.relative_to(ROOT))
-        assert f'or "{SOURCE}"' in copy.cells[0].source
-        assert notebooks.code_digest(copy) == notebooks.code_digest(
-            notebooks.read(path)
-        )
+        assert f'or "{SOURCE}"' in copy.cells[1].source
+        assert "runs in about" in copy.cells[0].source
+        original = notebooks.read(path)
+        pairs = zip(*map(notebooks.code_cells, (copy, original)), strict=True)
+        for cell, source in list(pairs)[1:]:
+            folded = {"hide-input", "remove-cell"} & {*source.metadata.get("tags", [])}
+            assert cell.source.split("\n", 1 if folded else 0)[-1] == source.source
+            assert cell.metadata.get("cellView") == ("form" if folded else None)
+        assert folded_code(copy) == code_of_solutions(original)
+        if path.parent.name == "recipes":
+            assert ("accelerator" in copy.metadata) == (path.stem == "fine-tune")
         text = "\n".join(c.source for c in copy.cells if c.cell_type == "markdown")
         assert re.findall(r":::|\{[a-z:]+\}`|:label:|:class:|\$\$ \(", text) == []
     drift = (tmp_path / "book/matching/drift.ipynb").read_text(encoding="utf-8")
