@@ -78,7 +78,7 @@ def _link_names_in_cells(
 
 
 def _index_statements(app: Sphinx, error: Exception | None) -> None:
-    """Let the search find "Theorem A" and "Proposition 32.6", as entries of an index."""
+    """Let the search find "Theorem A" and "Proposition 32.6", as index entries."""
     path = Path(app.outdir, "searchindex.js")
     if error or not path.exists():
         return

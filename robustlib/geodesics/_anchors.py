@@ -52,16 +52,9 @@ def _candidates(task: Task, start: Tensor, target: Tensor, draws: Tensor) -> Ten
     """For one row: the draws, or the examples whose latents are nearest."""
     if task.typicality is None:
         return task.region.reachable(draws, start)
-    examples = task.typicality.examples[int(target)]
-    standardised = task.typicality.standardised
-    offsets = standardised(examples) - standardised(start)
-    if task.region.mutable is None:  # the typical ones first
-        gaps, typical = offsets.norm(dim=1), task.typicality.are_typical[int(target)]
-        nearest = gaps.where(typical, gaps + gaps.max()).argsort()[:_NEAREST]
-    else:  # those that share what cannot change, since they show what is possible
-        gaps = (offsets * ~task.region.mutable).norm(dim=1)
-        nearest = gaps.argsort(stable=True)[:_DRAWS]
-    return task.region.reachable(examples[nearest], start)
+    examples = task.typicality.nearest_first(start, int(target))
+    count = _NEAREST if task.region.mutable is None else _DRAWS
+    return task.region.reachable(examples[:count], start)
 
 
 def _best_of(

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 _TOLERANCE = 1e-4
 _BISECTIONS = 8
+_TYPICALITY = 0.5
 _FURTHER_ROUNDS = (5, 25, 125)  # times the last strength
 
 
@@ -114,7 +115,7 @@ def counterfactual(
     iterations: int = 15,
     reanchor: bool = True,
     examples: Tensor | None = None,
-    typicality: float = 0.5,
+    typicality: float = _TYPICALITY,
     mutable: Tensor | Sequence[bool] | None = None,
     bounds: tuple[Any, Any] | None = None,
 ) -> Counterfactual:
@@ -158,12 +159,13 @@ def counterfactual(
             mixture of up to three Gaussians to each target class.
         typicality: with ``examples``, the share of the target class's own examples
             that the end must exceed, both in density and in the first classifier's
-            margin. More is more convincing, and further away.
-        mutable: ``[d]``, true for the coordinates that may change. The others keep
-            the start's values, and typicality is judged given those.
+            margin. More is more convincing, and further; near 1 nothing passes.
+        mutable: ``[d]``, true at the positions that may change. The others keep
+            the start's values, and the end is compared with examples that share them.
         bounds: the least and the greatest latents, each a number, ``[d]`` or ``None``.
             The generator sees no other, and the waypoints and the end obey them; the
-            spline between two waypoints may overshoot a little.
+            spline between two waypoints may overshoot a little. A search is slow to
+            slide along a bound, so an end that touches one may not be the nearest.
 
     Example:
         >>> import torch
@@ -193,6 +195,10 @@ def counterfactual(
         require_alike("anchor", anchor, "start", start)
     if examples is not None:
         examples = _read_examples(examples, start)
+    elif typicality != _TYPICALITY:
+        raise ValueError(
+            f"typicality needs examples, got {typicality} and none. Pass examples too."
+        )
     if require_number("typicality", typicality) >= 1:
         raise ValueError(f"typicality must be below 1, got {typicality}. Try 0.5.")
     region = Region.of(start, mutable, bounds)
@@ -209,7 +215,7 @@ def counterfactual(
         classes = min(part.shape[1] for part in task.log_probs(start))
         target = read_target(target, start, classes)
         if examples is not None:
-            task = _with_examples(task, examples, target, typicality)
+            task = _with_examples(task, examples, start, target, typicality)
         anchor = choose_anchors(task, start, target, anchor)
 
         # Phase 1: from the straight line to a geodesic that ends at the anchor.
@@ -257,11 +263,13 @@ def counterfactual(
     return Counterfactual(image, best[:, -1], path, frames, valid, probability)
 
 
-def _with_examples(task: Task, examples: Tensor, target: Tensor, share: float) -> Task:
+def _with_examples(
+    task: Task, examples: Tensor, start: Tensor, target: Tensor, share: float
+) -> Task:
     """The task, with the demand that the end be typical of its target class."""
-    classes, mutable = target.unique().tolist(), task.region.mutable
+    mutable = task.region.mutable
     log_probs = torch.cat([task.log_probs(some)[0] for some in examples.split(64)])
-    typicality = Typicality(examples, log_probs, classes, share, mutable)
+    typicality = Typicality(examples, log_probs, start, target, share, mutable)
     return replace(task, typicality=typicality)
 
 

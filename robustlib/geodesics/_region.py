@@ -23,6 +23,7 @@ class Region:
     @classmethod
     def of(cls, start: Tensor, mutable: Any, bounds: Sequence[Any] | None) -> "Region":
         mask = None if mutable is None else _read_mask(mutable, start)
+        mask = None if mask is None or mask.all() else mask
         return cls(mask, None if bounds is None else _read_box(bounds, start))
 
     def inside(self, z: Tensor) -> Tensor:

@@ -3,10 +3,12 @@
 A latent has two scores for a class: its log-density under a mixture of Gaussians that
 is fitted to the class's examples, and the classifier's margin for the class. It is
 typical if each is above a quantile of the examples' own. If some coordinates are fixed,
-the density is that of the others given those: the young are compared with the young.
+the density is that of the others given those, and the quantiles are over the examples
+that are nearest in those: the young are compared with the young.
 """
 
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from torch import Tensor
 
 from robustlib._core.devices import to_device, to_host
 from robustlib._core.optional import load
+from robustlib._core.warning import outside_the_library
 from robustlib.geodesics._goal import lead
 
 _COMPONENTS = 3
@@ -23,6 +26,8 @@ _EXAMPLES_PER_COORDINATE = 5  # that a component needs, or there are fewer of th
 _FLOOR = (
     0.01  # added to each variance, as a share of that coordinate's over all classes
 )
+_LEAST_SPREAD = 0.1  # of a score, in case all examples have the same
+_PEERS = 50
 _FEWEST = 10  # examples of a class
 
 
@@ -56,7 +61,8 @@ class Typicality:
         self,
         examples: Tensor,
         log_probs: Tensor,
-        classes: list[int],
+        start: Tensor,
+        target: Tensor,
         quantile: float,
         mutable: Tensor | None,
     ) -> None:
@@ -65,9 +71,12 @@ class Typicality:
         self._unit = unit.where(unit > 0, 1)
         everything = np.ones(examples.shape[1], dtype=bool)
         fixed = ~everything if mutable is None else ~to_host(mutable)
+        self._fixed = to_device(np.flatnonzero(fixed), start)
+        self._starts = self._fixed_part(start)  # [batch, fixed coordinates]
+
         labels = log_probs.argmax(1)
         margins = lead(log_probs, labels).to(examples.dtype)
-        self.examples = {c: examples[labels == c] for c in classes}
+        self.examples = {c: examples[labels == c] for c in target.unique().tolist()}
         self.are_typical: dict[int, Tensor] = {}
         self._laws, self._levels = {}, {}
         for c, own in self.examples.items():
@@ -75,26 +84,73 @@ class Typicality:
             joint = _Mixture.of(fitted, everything, own)
             self._laws[c] = joint, _Mixture.of(fitted, fixed, own)
             scores = torch.stack([self._log_density(own, c), margins[labels == c]], 1)
-            levels = scores.quantile(quantile, dim=0)
-            self._levels[c] = levels, scores.std(0) + 0.1
-            self.are_typical[c] = (scores > levels).all(1)
+            spreads = scores.std(0) + _LEAST_SPREAD
+            if fixed.any():  # each row is compared with its own peers
+                levels = [
+                    _level(scores[self._peers(own, row)], quantile, spreads)
+                    for row in self._starts
+                ]
+            else:
+                levels = [_level(scores, quantile, spreads)]
+                self.are_typical[c] = (scores > levels[0]).all(1)
+                _warn_if_none(self.are_typical[c], c, quantile)
+            self._levels[c] = torch.stack(levels), spreads
 
     def standardised(self, z: Tensor) -> Tensor:
         return (z - self._centre) / self._unit
 
     def excess(self, z: Tensor, log_probs: Tensor, target: Tensor) -> Tensor:
         """``[n, 2]``: each score less its level, in units of the examples' spread."""
+        # A latent's fixed coordinates are its start's, and so say whose levels apply.
+        gaps = self._fixed_part(z.detach())[:, None] - self._starts
+        rows = gaps.abs().sum(2).argmin(1)  # all zero if nothing is fixed
         margin, excess = lead(log_probs, target).to(z.dtype), z.new_zeros(len(z), 2)
         for c, (levels, spreads) in self._levels.items():
             scores = torch.stack([self._log_density(z, c), margin], 1)
-            excess = excess.where(target[:, None] != c, (scores - levels) / spreads)
+            excess = excess.where(
+                target[:, None] != c, (scores - levels[rows]) / spreads
+            )
         return excess
+
+    def nearest_first(self, start: Tensor, c: int) -> Tensor:
+        """The examples of a class, from the most promising anchor for one start."""
+        own = self.examples[c]
+        if len(
+            self._fixed
+        ):  # those that share what cannot change show what is possible
+            gaps = (self._fixed_part(own) - self._fixed_part(start)).norm(dim=1)
+        else:
+            gaps = (self.standardised(own) - self.standardised(start)).norm(dim=1)
+            gaps = gaps.where(self.are_typical[c], gaps + gaps.max())
+        return own[gaps.argsort(stable=True)]
+
+    def _fixed_part(self, z: Tensor) -> Tensor:
+        return self.standardised(z)[:, self._fixed]
+
+    def _peers(self, examples: Tensor, fixed_values: Tensor) -> Tensor:
+        """Which examples are nearest in the fixed coordinates, ties included."""
+        gaps = (self._fixed_part(examples) - fixed_values).norm(dim=1)
+        return gaps <= gaps.kthvalue(min(_PEERS, len(gaps))).values
 
     def _log_density(self, z: Tensor, c: int) -> Tensor:
         """log p(mutable coordinates | fixed ones, class c), up to a constant."""
         joint, fixed = self._laws[c]
         standard = self.standardised(z)
         return joint.log_density(standard) - fixed.log_density(standard)
+
+
+def _level(scores: Tensor, quantile: float, spreads: Tensor) -> Tensor:
+    """A quantile, but below the top, where a saturated classifier ties examples."""
+    return scores.quantile(quantile, dim=0).minimum(scores.amax(0) - 0.02 * spreads)
+
+
+def _warn_if_none(are_typical: Tensor, label: int, quantile: float) -> None:
+    if not are_typical.any():
+        warnings.warn(
+            f"At typicality={quantile} no example of class {label} passes in both "
+            "density and margin, so the search may find nothing valid. Lower it.",
+            stacklevel=outside_the_library(),
+        )
 
 
 def _fit(points: NDArray[Any], label: int) -> Any:

@@ -80,6 +80,38 @@ def test_typicality_is_judged_given_the_fixed_coordinates():
     assert found.latent[0, 1].item() == pytest.approx(2 - 0.5 * 0.674, abs=0.25)
 
 
+def test_a_minority_is_compared_with_its_own_members():
+    # Its values are lower and more spread, so it would fail the majority's levels.
+    most, few = (
+        cloud([0, 5], np.diag([0, 0.4]), 800),
+        cloud([1, 2], np.diag([0, 1.5]), 200),
+    )
+    start = torch.tensor([[0.0, -9], [1, -9]]).double()
+    options = {"examples": torch.cat([most, few]), "mutable": [False, True]}
+    found = counterfactual(sum_beyond(-5, (0, 1)), SAME, SAME, start, 1, **options)
+    assert found.valid.all()
+    assert found.latent[:, 1].tolist() == pytest.approx([5, 2], abs=0.25)  # the medians
+
+
+def test_a_saturated_classifier_does_not_rule_out_every_end():
+    def chances(x):
+        return torch.stack([0 * x[:, 0], 900 * (x[:, 0] - 1)], 1).softmax(1)
+
+    found = ask(chances, [0.0, 0.0], examples=cloud([6, 0], np.eye(2)))
+    edge = 6 - math.sqrt(2 * math.log(2))  # of the denser half
+    assert found.valid and found.latent[0, 0].item() == pytest.approx(edge, abs=0.2)
+
+
+def test_a_typicality_that_no_example_has_draws_a_warning():
+    with pytest.warns(UserWarning, match="no example of class 1 passes"):
+        ask(
+            sum_beyond(1),
+            [0.0, 0.0],
+            examples=cloud([6, 0], np.eye(2)),
+            typicality=0.95,
+        )
+
+
 def test_the_units_of_the_latents_do_not_change_what_is_typical():
     real, unit = cloud([6, 0], np.eye(2)), torch.tensor([2.0, 0.5]).double()
     plain = ask(sum_beyond(1), [0.0, -3.0], examples=real)
@@ -128,7 +160,8 @@ def test_rows_do_not_depend_on_each_other():
         ({"examples": cloud([9, 9], np.zeros((2, 2)))}, "got 1 in class 1"),
         ({"examples": cloud([9, 9, 9], np.eye(3))}, "with 2 coordinates"),
         ({"examples": cloud([9, math.nan], np.eye(2))}, "finite"),
-        ({"typicality": 1}, "below 1"),
+        ({"typicality": 1, "examples": cloud([9, 9], np.eye(2))}, "below 1"),
+        ({"typicality": 0.9}, "needs examples"),
         ({"mutable": [0, 1]}, "not positions"),
         ({"mutable": [True]}, "each of 2"),
         ({"mutable": [False, False]}, "False for all"),

@@ -98,6 +98,7 @@ class Gallery:
         x, y = self.train
 
         epochs = by_scale(smoke=1, book=recipe.epochs, full=2 * recipe.epochs)
+        training: tuple[Any, ...]
         self.networks: dict[str, nn.Sequential] = {}
         for seed, (role, (architecture, attacked)) in enumerate(_ROLES.items()):
             network = build_classifier(architecture, x.shape[1:], len(self.classes))
