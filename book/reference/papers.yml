@@ -51,11 +51,13 @@ proportions:
   citation: ma2026
   link: https://arxiv.org/abs/2610.21262
   held: >-
-    Moment matching beats most of the paper's rivals, and its accuracy rises with the
-    order as reported. But on frozen features it can seldom be told from plain proportion
-    matching, LLP-PVC beats it with ten classes, and most of the rise is the effect of a
-    longer step. The paper's own setting, a deep network trained from pixels for hundreds
-    of epochs, has not been tested.
+    Moment matching beats most of the paper's rivals, and is first among them with a
+    hundred classes. But with each loss at its own learning rate it seldom differs from
+    plain proportion matching, even in a network trained from pixels, and with ten
+    classes LLP-PVC beats it. Most of the rise with the order is the effect of a longer
+    step, and we found no rescue of rare classes. The counts do hold more than their
+    mean: our saddlepoint likelihood, which uses every order, beat the moments in each
+    comparison on pictures.
 
 geodesics:
   part: IV
@@ -63,10 +65,12 @@ geodesics:
   citation: zaher2026
   link: https://arxiv.org/abs/2601.18678
   held: >-
-    PCG reaches the target class at the least robust distance, on every data set. A search
-    with the same features and no path does as well, and an independent judge rejects most
-    of PCG's results. That PCG crosses the semantic divide was not registered as a claim,
-    and our generators are far weaker than the paper's.
+    PCG reaches the target class at the least robust distance, on every kind of picture
+    and against tuned rivals. But it does not cross the semantic divide: a judge and a
+    reader reject most of its results, and the judge rejects more of them than of plain
+    descent's. A search with no path gets as near, and neither Phase 1 nor re-anchoring
+    mattered. Our demand that the end be typical of its class does convince both, with
+    or without the robust metric. Our generators are far weaker than the paper's.
 
 # Claims in records of format 1 that were made, or moved, after a test result was seen.
 after the fact:
