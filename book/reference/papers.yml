@@ -52,12 +52,12 @@ proportions:
   link: https://arxiv.org/abs/2610.21262
   held: >-
     Moment matching beats most of the paper's rivals, and is first among them with a
-    hundred classes. But with each loss at its own learning rate it seldom differs from
-    plain proportion matching, even in a network trained from pixels, and with ten
-    classes LLP-PVC beats it. Most of the rise with the order is the effect of a longer
-    step, and we found no rescue of rare classes. The counts do hold more than their
-    mean: our saddlepoint likelihood, which uses every order, beat the moments in each
-    comparison on pictures.
+    hundred classes. But with each loss at its own learning rate it is within a point of
+    plain proportion matching, even in a network trained from pixels, and on frozen
+    features of ten classes LLP-PVC beats it. In our short runs most of the rise with
+    the order is the effect of a longer step, and we found no rescue of rare classes.
+    The counts do hold more than their mean: our saddlepoint likelihood, which uses
+    every order, beat the moments in each comparison on pictures.
 
 geodesics:
   part: IV
@@ -65,12 +65,13 @@ geodesics:
   citation: zaher2026
   link: https://arxiv.org/abs/2601.18678
   held: >-
-    PCG reaches the target class at the least robust distance, on every kind of picture
-    and against tuned rivals. But it does not cross the semantic divide: a judge and a
-    reader reject most of its results, and the judge rejects more of them than of plain
-    descent's. A search with no path gets as near, and neither Phase 1 nor re-anchoring
-    mattered. Our demand that the end be typical of its class does convince both, with
-    or without the robust metric. Our generators are far weaker than the paper's.
+    PCG reaches the target class at a lower robust distance than the paper's rivals, all
+    tuned, on every kind of picture. But it does not cross the semantic divide: a robust
+    network and a language model that can see both reject most of its results, and the
+    network rejects more of them than of plain descent's. A search with no path gets as
+    near, and neither Phase 1 nor re-anchoring mattered. Our demand that the end be
+    typical of its class usually convinces both, with or without the robust metric. Our
+    generators are far weaker than the paper's.
 
 # Claims in records of format 1 that were made, or moved, after a test result was seen.
 after the fact:
