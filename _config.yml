@@ -76,7 +76,9 @@ sphinx:
         \newcommand{\borrow}[1]{\catcode`#1=\active\begingroup\lccode`~=`#1%
           \lowercase{\endgroup\protected\def~}{{\spare #1}}}
         \AddToHook{begindocument/end}{% after unicode-math, which claims some of them
-          \borrow{✗}\borrow{ᵀ}\borrow{⁴}\borrow{₁}\borrow{₂}\borrow{ℓ}\borrow{ℜ}}
+          \borrow{✗}\borrow{ᵀ}\borrow{⁴}\borrow{₁}\borrow{₂}\borrow{ℓ}\borrow{ℜ}%
+          \borrow{₀}\borrow{₊}\borrow{ᵢ}\borrow{ⱼ}\borrow{ₖ}\borrow{ₗ}\borrow{ₙ}%
+          \borrow{ᵏ}\borrow{ⁿ}}
         % The captions of the contents carry their own numbers.
         \let\numberedpart\part
         \renewcommand{\part}[1]{\clearpage\phantomsection
