@@ -58,7 +58,7 @@ def write_copies(folder: Path, source: str) -> None:
 def _copy(path: Path, source: str, names: plain_markdown.Names) -> Notebook:
     notebook, page = notebooks.read(path), notebooks.page_of(path)
     about, (set_up, *rest) = notebook.metadata.robustlib, notebook.cells
-    code = "\n".join(cell.source for cell in notebooks.code_cells(notebook))
+    code = notebooks.all_code(notebook)
     set_up.source = set_up.source.replace(
         _EMPTY_SOURCE, f'{_EMPTY_SOURCE[:-2]}"{source}"'
     )
@@ -112,14 +112,14 @@ def _fold(notebook: Notebook) -> None:
     """Fold what the site folds, in the ways of both Colab and JupyterLab."""
     solutions = []
     for cell in notebook.cells:
-        tags = cell.metadata.pop("tags", [])
         if cell.cell_type == "markdown" and cell.source.startswith("#### Solution"):
             cell.metadata.update({"id": cell.id, "jp-MarkdownHeadingCollapsed": True})
             solutions.append(cell.id)
-        elif cell.id != "set-up" and {"hide-input", "remove-cell"} & set(tags):
+        elif cell.id != "set-up" and notebooks.is_hidden(cell):
             title = "Code for the figure" if "mystnb" in cell.metadata else "Details"
             cell.source = f"# @title {title}\n{cell.source}"
             cell.metadata.update(cellView="form", jupyter={"source_hidden": True})
+        cell.metadata.pop("tags", None)
     notebook.metadata.colab = {"collapsed_sections": solutions}
 
 

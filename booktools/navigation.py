@@ -49,7 +49,7 @@ def _link_names_in_prose(app: Sphinx, tree: nodes.document, page: str) -> None:
 
 def _imported(path: Path) -> dict[str, str]:
     """The library's names that a notebook imports, each with its full name."""
-    code = "\n".join(cell.source for cell in notebooks.code_cells(notebooks.read(path)))
+    code = notebooks.all_code(notebooks.read(path))
     return {
         alias.asname or alias.name: f"{node.module}.{alias.name}"
         for node in ast.walk(ast.parse(code))

@@ -62,13 +62,18 @@ def code_cells(notebook: Notebook) -> list[Any]:
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def is_hidden(cell: Any) -> bool:
+    """Whether the site folds the cell's code away, or leaves it out."""
+    return bool({"hide-input", "remove-cell"} & set(cell.metadata.get("tags", [])))
+
+
+def all_code(notebook: Notebook) -> str:
+    return "\n".join(cell.source for cell in code_cells(notebook))
+
+
 def visible_code(notebook: Notebook) -> str:
     """The code that the site shows unfolded, with that of the solutions."""
-    hidden = {"hide-input", "remove-cell"}
-    cells = code_cells(notebook)
-    return "\n".join(
-        c.source for c in cells if not hidden & {*c.metadata.get("tags", [])}
-    )
+    return "\n".join(c.source for c in code_cells(notebook) if not is_hidden(c))
 
 
 def code_digest(notebook: Notebook) -> str:

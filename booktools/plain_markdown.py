@@ -14,6 +14,7 @@ _FENCE = re.compile(r"^:{3,}\{(?P<name>[\w:-]+)\} *(?P<argument>.*)")
 _NUMBERED = re.compile(r"^:{3,}\{(?:prf:)?(\w+)\}.*\n:label: *(\S+)", re.MULTILINE)
 _EQUATION = re.compile(r"\$\$ *\(([\w-]+)\)$", re.MULTILINE)
 _ROLE = re.compile(r"\{(?P<role>[a-z:]+)\}`(?P<target>[^`]+)`")
+# These become headings, since only a heading can fold its section.
 _HEADINGS = {"exercise": "###", "solution-start": "####"}
 
 
@@ -74,9 +75,7 @@ def convert(source: str, page: str, names: Names) -> str:
             depth += 1
             label = names.labels.get(options.get("label", ""), "")
             title = _title(opening["name"], opening["argument"], label, names)
-            if (
-                opening["name"] in _HEADINGS
-            ):  # since only a heading can fold its section
+            if opening["name"] in _HEADINGS:
                 output += [f"{_HEADINGS[opening['name']]} {title}", ""]
             elif title:
                 output += ["> " * depth + f"**{title}**", ">" * depth]

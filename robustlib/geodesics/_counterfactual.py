@@ -255,9 +255,8 @@ def counterfactual(
 
         frames = task.g(best.flatten(0, 1)).unflatten(0, best.shape[:2])
         image = frames[:, -1]
-        probability = (
-            task.goal.log_probs(image)[0].gather(1, target[:, None])[:, 0].exp()
-        )
+        log_probs = task.goal.log_probs(image)[0]  # by the first classifier
+        probability = log_probs.gather(1, target[:, None])[:, 0].exp()
         path = measured(task.phi, best, best_settled)
     valid = shortest.isfinite()
     return Counterfactual(image, best[:, -1], path, frames, valid, probability)

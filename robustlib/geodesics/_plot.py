@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from robustlib._core.devices import to_host, widened
+from robustlib._core.devices import to_host
 from robustlib._core.optional import load
 from robustlib._core.validation import require_integer
 
@@ -25,7 +25,7 @@ def plot(
     chosen = _read_rows(rows, len(frames))
     words = _read_words("labels", labels, len(frames), "row")
     words = [words[row] for row in chosen]
-    paths, arrived = to_host(widened(frames[chosen])), to_host(valid[chosen])
+    paths, arrived = to_host(frames[chosen]), to_host(valid[chosen])
 
     shape = tuple(frames.shape[2:] if shape is None else shape)
     if math.prod(shape) != paths[0, 0].size:

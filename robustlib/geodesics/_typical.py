@@ -23,11 +23,10 @@ from robustlib.geodesics._goal import lead
 
 _COMPONENTS = 3
 _EXAMPLES_PER_COORDINATE = 5  # that a component needs, or there are fewer of them
-_FLOOR = (
-    0.01  # added to each variance, as a share of that coordinate's over all classes
-)
+# Added to each variance, as a share of that coordinate's over all classes.
+_FLOOR = 0.01
 _LEAST_SPREAD = 0.1  # of a score, in case all examples have the same
-_PEERS = 50
+_PEERS = 50  # examples with which a row is compared, if some coordinates are fixed
 _FEWEST = 10  # examples of a class
 
 
@@ -76,27 +75,28 @@ class Typicality:
 
         labels = log_probs.argmax(1)
         margins = lead(log_probs, labels).to(examples.dtype)
-        self.examples = {c: examples[labels == c] for c in target.unique().tolist()}
-        self.are_typical: dict[int, Tensor] = {}
+        self._examples = {c: examples[labels == c] for c in target.unique().tolist()}
+        self._are_typical: dict[int, Tensor] = {}
         self._laws, self._levels = {}, {}
-        for c, own in self.examples.items():
-            fitted = _fit(to_host(self.standardised(own)).astype(float), c)
+        for c, own in self._examples.items():
+            fitted = _fit(to_host(self._standardised(own)).astype(float), c)
             joint = _Mixture.of(fitted, everything, own)
             self._laws[c] = joint, _Mixture.of(fitted, fixed, own)
             scores = torch.stack([self._log_density(own, c), margins[labels == c]], 1)
             spreads = scores.std(0) + _LEAST_SPREAD
             if fixed.any():  # each row is compared with its own peers
+                own_fixed = self._fixed_part(own)
                 levels = [
-                    _level(scores[self._peers(own, row)], quantile, spreads)
+                    _level(scores[_peers(own_fixed, row)], quantile, spreads)
                     for row in self._starts
                 ]
             else:
                 levels = [_level(scores, quantile, spreads)]
-                self.are_typical[c] = (scores > levels[0]).all(1)
-                _warn_if_none(self.are_typical[c], c, quantile)
+                self._are_typical[c] = (scores > levels[0]).all(1)
+                _warn_if_none(self._are_typical[c], c, quantile)
             self._levels[c] = torch.stack(levels), spreads
 
-    def standardised(self, z: Tensor) -> Tensor:
+    def _standardised(self, z: Tensor) -> Tensor:
         return (z - self._centre) / self._unit
 
     def excess(self, z: Tensor, log_probs: Tensor, target: Tensor) -> Tensor:
@@ -114,29 +114,29 @@ class Typicality:
 
     def nearest_first(self, start: Tensor, c: int) -> Tensor:
         """The examples of a class, from the most promising anchor for one start."""
-        own = self.examples[c]
-        if len(
-            self._fixed
-        ):  # those that share what cannot change show what is possible
+        own = self._examples[c]
+        if len(self._fixed):
+            # Those that share what cannot change show what is possible.
             gaps = (self._fixed_part(own) - self._fixed_part(start)).norm(dim=1)
         else:
-            gaps = (self.standardised(own) - self.standardised(start)).norm(dim=1)
-            gaps = gaps.where(self.are_typical[c], gaps + gaps.max())
+            gaps = (self._standardised(own) - self._standardised(start)).norm(dim=1)
+            gaps = gaps.where(self._are_typical[c], gaps + gaps.max())
         return own[gaps.argsort(stable=True)]
 
     def _fixed_part(self, z: Tensor) -> Tensor:
-        return self.standardised(z)[:, self._fixed]
-
-    def _peers(self, examples: Tensor, fixed_values: Tensor) -> Tensor:
-        """Which examples are nearest in the fixed coordinates, ties included."""
-        gaps = (self._fixed_part(examples) - fixed_values).norm(dim=1)
-        return gaps <= gaps.kthvalue(min(_PEERS, len(gaps))).values
+        return self._standardised(z)[:, self._fixed]
 
     def _log_density(self, z: Tensor, c: int) -> Tensor:
         """log p(mutable coordinates | fixed ones, class c), up to a constant."""
         joint, fixed = self._laws[c]
-        standard = self.standardised(z)
+        standard = self._standardised(z)
         return joint.log_density(standard) - fixed.log_density(standard)
+
+
+def _peers(examples: Tensor, row: Tensor) -> Tensor:
+    """Which examples are nearest in the fixed coordinates given, ties included."""
+    gaps = (examples - row).norm(dim=1)
+    return gaps <= gaps.kthvalue(min(_PEERS, len(gaps))).values
 
 
 def _level(scores: Tensor, quantile: float, spreads: Tensor) -> Tensor:
