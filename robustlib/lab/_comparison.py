@@ -130,7 +130,7 @@ class Results:
 
 def compare(
     run: Callable[..., Mapping[str, Any]],
-    arms: Mapping[str, Mapping[str, Sequence[Any] | Grid]],
+    arms: Mapping[str, Mapping[str, Sequence[Any] | Grid] | str],
     *,
     maximize: str | None = None,
     minimize: str | None = None,
@@ -153,7 +153,8 @@ def compare(
             ``"test"`` afterwards. It returns named numbers (metrics) and arrays
             (traces, such as a loss curve).
         arms: for each arm, the values to try for each of its settings, as a list or as
-            a :class:`Grid` that grows.
+            a :class:`Grid` that grows. A control may instead give the name of the
+            arm whose choice it takes.
         maximize: the metric by which the search chooses, if higher is better.
         minimize: the same, if lower is better. Ties go to the earlier setting.
         cases: named conditions, such as the cells of a grid, and their arguments.
@@ -186,10 +187,14 @@ def compare(
         search_on = {case: case if search_on is None else search_on for case in cases}
     for case in cases:
         require_choice("search_on", search_on.get(case), cases)
+    tuned = {arm: grids for arm, grids in arms.items() if not isinstance(grids, str)}
+    leaders = {arm: to if isinstance(to, str) else arm for arm, to in arms.items()}
+    for arm, leader in leaders.items():
+        require_choice(f"The arm that {arm!r} follows", leader, tuned)
     searches = {
         (search_on[case], arm): Search(arm, grids)
         for case in cases
-        for arm, grids in arms.items()
+        for arm, grids in tuned.items()
     }
     choosing = any(search.has_a_choice for search in searches.values())
     if not arms or (choosing and (maximize is None) == (minimize is None)):
@@ -205,7 +210,11 @@ def compare(
     with progress("runs", 0) as bar:
         runner = Runner(run, cases, jobs, bar)
         _search(runner, searches, tuning_seeds, str(maximize or minimize), not maximize)
-        used = {(c, arm): searches[search_on[c], arm] for c in cases for arm in arms}
+        used = {
+            (case, arm): searches[search_on[case], leader]
+            for case in cases
+            for arm, leader in leaders.items()
+        }
         chosen = {cell: search.best for cell, search in used.items()}
         searched = tuple(
             Searched(*cell, s.tried, s.on_edge, tuning_seeds if s.has_a_choice else ())

@@ -49,6 +49,27 @@ class Pool(nn.Module):
         return maps.flatten(2).mean(2, dtype=torch.float32)
 
 
+class Pooled(nn.Module):
+    """A place for ``layers=`` in a network with positions; it changes nothing.
+
+    Its submodule ``mean`` sees the mean over these axes, ``[n, channels]``.
+
+    Example:
+        >>> import torch
+        >>> from robustlib.lab.networks import Pooled
+        >>> Pooled(2, 3)(torch.ones(5, 3, 8, 8)).shape
+        torch.Size([5, 3, 8, 8])
+    """
+
+    def __init__(self, *axes: int) -> None:
+        super().__init__()
+        self.axes, self.mean = axes, nn.Identity()
+
+    def forward(self, maps: Tensor) -> Tensor:
+        self.mean(maps.mean(self.axes, dtype=torch.float32))
+        return maps
+
+
 class ChannelShift(nn.Module):
     """A place for ``at=`` in a convolutional network; it changes nothing.
 

@@ -5,10 +5,13 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import torch
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 from robustlib._core.devices import to_host
 from robustlib._core.validation import require_choice
@@ -25,6 +28,11 @@ _STYLES = {
     "matched": (BLUE, "s"),
     "isotropic": (ORANGE, "^"),
     "wrong direction": (RED, "v"),
+    "PMH": (WINE, "D"),
+    "PMH, isotropic": (ORANGE, "D"),
+    "PMH, wrong direction": (RED, "D"),
+    "brightened": (PURPLE, "P"),
+    "token counts": (PURPLE, "P"),
     "projected": (SKY, "X"),
     "augmented": (PURPLE, "P"),
     "water filling": (GREEN, "D"),
@@ -194,6 +202,43 @@ def by_arm(axes: Axes, results: Results, metric: str, case: str = "") -> None:
     axes.grid(axis="y", color="0.92")
 
 
+def failure(axes: Axes, results: Results, classes: Sequence[str]) -> int:
+    """Draw what three arms believe of the first example that plain training gets wrong.
+
+    It reads seed 0 of the traces ``"answers"``, which are probabilities ``[n,
+    classes]``, and ``"labels"``, and returns that example's place among them.
+    """
+    arms = "plain", "PMH", "matched"
+    answers = {arm: results.traces["", arm, 0, "answers"] for arm in arms}
+    labels = results.traces["", "plain", 0, "labels"]
+    example = int(np.argmax(answers["plain"].argmax(1) != labels))
+    for place, arm in enumerate(arms):
+        x = np.arange(len(classes)) + 0.27 * (place - 1)
+        axes.bar(x, answers[arm][example], 0.27, **style(arm))
+    names = list(classes)
+    names[labels[example]] += "\n(true)"
+    axes.set_xticks(range(len(names)), names)
+    axes.set(ylabel="probability", ylim=(0, 1))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(arms))
+    return example
+
+
+def photograph(side: int) -> Tensor:
+    """A picture that may be shown, ``[1, 3, side, side]``, for data sets that may not.
+
+    It is the temple that scikit-learn ships, by danielbuechele, under CC BY 2.0.
+
+    Example:
+        >>> from robustlib.lab.plots import photograph
+        >>> photograph(32).shape
+        torch.Size([1, 3, 32, 32])
+    """
+    from sklearn.datasets import load_sample_image
+
+    pixels = torch.tensor(load_sample_image("china.jpg")[:, :427]) / 255
+    return interpolate(pixels.permute(2, 0, 1)[None], side, mode="area")
+
+
 def legend_below(figure: Figure, columns: int = 4) -> None:
     """One legend under a figure, for the lines of its first panel that has any."""
     entries = (panel.get_legend_handles_labels() for panel in figure.axes)
@@ -210,6 +255,7 @@ def strips(axes: Sequence[Axes], rows: dict[str, Any]) -> None:
         images = to_host(row)
         if images.ndim == 4 and images.shape[1] <= 3:
             images = np.moveaxis(images, 1, 3)
-        panel.imshow(np.concatenate(list(np.clip(images, 0, 1)), 1), vmin=0, vmax=1)
+        strip = np.concatenate(list(np.clip(images, 0, 1)), 1)
+        panel.imshow(strip, vmin=0, vmax=1, interpolation="nearest")
         panel.set(xticks=[], yticks=[], frame_on=False)
         panel.set_ylabel(name, rotation=0, ha="right", va="center")

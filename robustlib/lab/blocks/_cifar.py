@@ -30,7 +30,7 @@ def cifar_splits() -> dict[str, tuple[Tensor, Tensor]]:
     }
 
 
-def cifar_start(x: Tensor, y: Tensor) -> tuple[nn.Module, float]:
+def cifar_start(x: Tensor, y: Tensor, *, width: int = 96) -> tuple[nn.Module, float]:
     """A :class:`~robustlib.lab.networks.ViT` trained on these, and the seconds it took.
 
     It is trained once, on :func:`jitter` of the images, and then read from the cache.
@@ -40,8 +40,8 @@ def cifar_start(x: Tensor, y: Tensor) -> tuple[nn.Module, float]:
         >>> from robustlib.lab.blocks import cifar_start
         >>> model, seconds = cifar_start(torch.rand(8, 3, 32, 32), torch.arange(8))
     """
-    weights, seconds = cached(_pretrain, x, y)
-    model = ViT(classes=10)
+    weights, seconds = cached(_pretrain, x, y, width)
+    model = ViT(classes=10, width=width)
     model.load_state_dict(weights)
     return model.to(device()).eval(), seconds
 
@@ -62,11 +62,11 @@ def jitter(x: Tensor) -> Tensor:
     return windows[torch.arange(len(x), device=x.device), :, top, left]
 
 
-def _pretrain(x: Tensor, y: Tensor) -> dict[str, Tensor]:
+def _pretrain(x: Tensor, y: Tensor, width: int) -> dict[str, Tensor]:
     def loss(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
         return cross_entropy(model(jitter(images)), labels)
 
     epochs = by_scale(smoke=1, book=30, full=60)
-    model = ViT(classes=10)
+    model = ViT(classes=10, width=width)
     fit(model, loss, (x, y), lr=2e-3, epochs=epochs, batch_size=128, seed=0)
     return model.state_dict()

@@ -3,7 +3,12 @@
 At the ``smoke`` scale tiny random networks of the same kinds stand in, and say so.
 """
 
-from robustlib.lab.pretrained._chat import ChatTop, chat_features, chat_states
+from robustlib.lab.pretrained._chat import (
+    ChatTop,
+    answer_states,
+    chat_features,
+    chat_states,
+)
 from robustlib.lab.pretrained._hub import text_encoder
 from robustlib.lab.pretrained._speech import WhisperTop, whisper_states
 from robustlib.lab.pretrained._vision import cifar_features, dino_features, resnet
@@ -11,6 +16,7 @@ from robustlib.lab.pretrained._vision import cifar_features, dino_features, resn
 __all__ = [
     "ChatTop",
     "WhisperTop",
+    "answer_states",
     "chat_features",
     "chat_states",
     "cifar_features",

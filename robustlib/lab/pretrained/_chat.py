@@ -57,6 +57,38 @@ def chat_states(turns: Turns) -> Tensor:
     return pad_sequence([rows[row] for row in range(len(turns))], batch_first=True)
 
 
+def answer_states(turns: Turns) -> dict[str, Tensor]:
+    """The last states of the model, from which it scores each token of an answer.
+
+    Returns:
+        On the CPU, ``"states"``, ``[n, tokens, 576]`` and padded with zeros;
+        ``"vectors"``, ``[words, 576]``, of the tokens that occur in any answer, whose
+        products with a state are their logits; and ``"words"``, ``[n, tokens]``, the
+        row of ``"vectors"`` that each state should predict, or -1 at padding.
+
+    Example:
+        >>> from robustlib.lab.pretrained import answer_states
+        >>> found = answer_states([("Why?", "Because.")])  # doctest: +ELLIPSIS
+        Smoke scale: ...
+        >>> found["words"].shape
+        torch.Size([1, 2])
+    """
+    model = _model().requires_grad_(False)
+    states, tokens = {}, {}
+    for row, its_states, ids, start in _read(turns, len(model.layers)):
+        # The state before a token is the one that predicts it.
+        states[row] = model.norm(its_states[start - 1 : -1].float())
+        tokens[row] = ids[start:]
+    rows = range(len(turns))
+    used = torch.cat(list(tokens.values())).unique()
+    words = [torch.searchsorted(used, tokens[row]) for row in rows]
+    return {
+        "states": pad_sequence([states[row] for row in rows], batch_first=True),
+        "vectors": model.embed_tokens.weight[used],
+        "words": pad_sequence(words, batch_first=True, padding_value=-1),
+    }
+
+
 class ChatTop(nn.Module):
     """The model's last two layers, to be trained, and its frozen word scorer.
 
