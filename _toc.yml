@@ -45,6 +45,7 @@ parts:
       - file: book/matching/t7a-reward
       - file: book/matching/t7a-dpo
       - file: book/matching/t7b
+      - file: book/matching/penalty-or-views
       - file: book/matching/blocks-overview
   - caption: "Part II: Wasserstein batch matching"
     numbered: true

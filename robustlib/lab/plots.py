@@ -101,6 +101,7 @@ _STYLES = {
     "standard metric": (ORANGE, "^"),
     "robust metric": (BLUE, "s"),
     "adversarial": (WINE, "<"),
+    "unit length": (RED, "D"),
     "isotropic, logits": (RED, "^"),
     "matched, logits": (SKY, "s"),
     "assignment": (RED, "v"),

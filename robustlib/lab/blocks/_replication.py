@@ -1,4 +1,4 @@
-"""A block that tests the published recipe, with the claims that all such blocks make."""
+"""A block that tests the published recipe, with the claims that all of them make."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
