@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
@@ -21,7 +22,12 @@ _SOURCES = {
     "paper": "Its other claims",
     "extension": "Its claims, in new settings",
     "ours": "The book's own",
-    None: "Older runs, not sorted by source",
+}
+# The standard claims of Part I's blocks, and how their texts begin.
+_POOLED = {
+    "In feature drift, PMH is below isotropic": "PMH is lower than PMH, isotropic",
+    "In feature drift, isotropic is below wrong directions": "PMH, isotropic is lower",
+    "In the task, PMH beats plain training": "PMH is (higher|lower) than plain",
 }
 _MARKERS = {"reproduced": "o", "contradicted": "X", "tie": "s", "inconclusive": "D"}
 
@@ -39,29 +45,38 @@ def records(folder: str = "") -> list[tuple[str, Row]]:
         if folder in ("", path.parent.name):
             for name in notebooks.read(path).metadata.robustlib.get("records", []):
                 record = scoreboard.read_record(notebooks.RESULTS / f"{name}.json")
-                for place in papers()["after the fact"].get(name, []):
-                    record["claims"][place].setdefault("after_the_fact", True)
                 found.append((notebooks.page_of(path), record))
     return found
 
 
 def headlines(folder: str) -> list[Row]:
-    """A paper's headline claims, with those of one ``unit`` together."""
-    rows, older = list[Row](), dict[str, Row]()
-    for chapter, record in records(folder):
-        about: Row = {"chapter": chapter, "record": record}
-        if record["format"] == 1:
-            older[record["id"]] = about
-        else:
-            claims = [claim for claim in record["claims"] if claim["headline"]]
-            rows += [claim | about | {"unit": claim["metric"]} for claim in claims]
-    for unit, picks in papers()[folder].get("earlier", {}).items():
-        for name, place, *reported in picks:
-            claim = older[name]["record"]["claims"][place]
-            known = {"unit": unit, "reported": next(iter(reported), None)}
-            rows.append(claim | older[name] | known)
+    """The headline claims that stand alone, with those of one ``unit`` together."""
+    rows = [
+        claim | {"chapter": chapter, "record": record, "unit": claim["metric"]}
+        for chapter, record in records(folder)
+        for claim in record["claims"]
+        if claim["headline"] and not _pooled_as(claim, record)
+    ]
     units = list(dict.fromkeys(row["unit"] for row in rows))
     return sorted(rows, key=lambda row: units.index(row["unit"]))
+
+
+def pooled(folder: str) -> dict[str, list[Row]]:
+    """The headline claims that a paper makes of block after block, by their name."""
+    found: dict[str, list[Row]] = {}
+    for _, record in records(folder):
+        for claim in record["claims"]:
+            if claim["headline"] and (name := _pooled_as(claim, record)):
+                found.setdefault(name, []).append(claim)
+    return dict(sorted(found.items()))
+
+
+def _pooled_as(claim: Row, record: Row) -> str | None:
+    if "replication" not in record:
+        return None
+    return next(
+        (n for n, text in _POOLED.items() if re.match(text, claim["text"])), None
+    )
 
 
 def forest(rows: Sequence[Row]) -> Figure:
@@ -86,28 +101,25 @@ def forest(rows: Sequence[Row]) -> Figure:
 
 
 def _draw(axes: Axes, line: int, number: int, row: Row) -> None:
-    colour, settled = _COLOURS[row["verdict"]], row["record"]["format"] > 1
+    colour = _COLOURS[row["verdict"]]
     axes.plot([0, 0], [line - 0.2, line + 0.2], color="black", linewidth=0.9)
     axes.plot(row["interval"], [line, line], color=colour, linewidth=2)
-    look: Row = {"color": colour, "markerfacecolor": colour if settled else "white"}
-    axes.plot(row["difference"], line, _MARKERS[row["verdict"]], **look)
+    axes.plot(row["difference"], line, _MARKERS[row["verdict"]], color=colour)
     if row["reported"] is not None:
         axes.plot(row["reported"], line, "*", color="black", markersize=9)
     across = axes.get_yaxis_transform()  # x in the axes' own units, y in lines
-    where = "" if settled else f"{row['record']['id']}, "
     text = row["text"].removesuffix(f" in {row['unit']}")  # the axis says that
-    label = textwrap.shorten(f"{number}. {where}{text}", 66, placeholder=" …")
+    label = textwrap.shorten(f"{number}. {text}", 66, placeholder=" …")
     axes.text(0, line - 0.28, label, transform=across, fontsize=9)
-    look = {"color": colour, "ha": "right", "fontweight": "bold"}
+    look: Row = {"color": colour, "ha": "right", "fontweight": "bold"}
     axes.text(1, line - 0.28, row["verdict"], transform=across, fontsize=9, **look)
 
 
 def _shade_region(axes: Axes, line: int, row: Row, left: float, right: float) -> None:
     axes.axhline(line, color="0.88", linewidth=0.8, zorder=0)
-    if "region" in row:
-        floor, ceiling = row["region"]
-        ends = left if floor is None else floor, right if ceiling is None else ceiling
-        axes.fill_between(ends, line - 0.15, line + 0.15, color="#d5ebe3", zorder=0)
+    floor, ceiling = row["region"]
+    ends = left if floor is None else floor, right if ceiling is None else ceiling
+    axes.fill_between(ends, line - 0.15, line + 0.15, color="#d5ebe3", zorder=0)
 
 
 def summary(folder: str, figure: str) -> str:
@@ -115,20 +127,13 @@ def summary(folder: str, figure: str) -> str:
     paper, its_records = papers()[folder], [record for _, record in records(folder)]
     caption = (
         "The paper's headline claims, each as our estimate with its interval. The "
-        "black tick is zero, and a star is the reported effect, where we know it."
+        "black tick is zero, and a star is the reported effect, where we know it. The "
+        "shaded band is the region that was claimed."
     )
     parts = [f"*[{paper['title']}]({paper['link']})* {{cite:p}}`{paper['citation']}`."]
     parts[0] += f" {paper['held']}"
-    if any(record["format"] > 1 for record in its_records):
-        caption += " The shaded band is the region that was claimed."
-    if any(record["format"] == 1 for record in its_records):
-        caption += " Hollow marks come from older runs."
-        parts.append(
-            "**The hollow marks are older runs, made without the "
-            "{doc}`protocol </book/settling>`.** They had three or five fixed seeds "
-            "and searches that did not grow, and could not end in a tie. Their "
-            "headline claims were picked out afterwards, by a language model."
-        )
+    if repeated := pooled(folder):
+        parts.append(_verdict_table("Claimed of block after block", repeated))
     alt = "A forest plot of the paper's headline claims"
     parts.append(
         f":::{{figure}} {figure}\n:alt: {alt}\n:width: 560px\n\n{caption}\n:::"
@@ -143,11 +148,10 @@ def claim_list(folder: str) -> str:
         record = row["record"]
         first = said.setdefault(record["id"], number)
         reduced = record["reduced"] if first == number else f"as in {first}."
-        facts = [_effect({"region": [0]} | row)]
-        facts += [f"{row['seeds']} seeds"] if "seeds" in row else []
+        facts = [_effect(row), f"{row['seeds']} seeds"]
         if row["reported"] is not None:
             facts.append(f"reported {row['reported']:+g}".replace("-", "−"))
-        facts += ["*made after the fact*"] if row.get("after_the_fact") else []
+        facts += ["*made after the fact*"] if row["after_the_fact"] else []
         lines.append(
             f"{number}. {{doc}}`{row['text']} </{row['chapter']}>`. "
             f"**{row['verdict'].title()}**: {'; '.join(facts)}. Reduced: {reduced}"
@@ -158,20 +162,30 @@ def claim_list(folder: str) -> str:
 def tally(its_records: Sequence[Row]) -> str:
     """A table of verdicts by the claims' source, and a sentence on the searches."""
     claims = [claim for record in its_records for claim in record["claims"]]
-    counts = Counter(
-        ("headline" if claim.get("headline") else claim.get("source"), claim["verdict"])
-        for claim in claims
-    )
-    lines = ["| Claims | " + " | ".join(map(str.title, _COLOURS)) + " |"]
-    lines.append("|---|" + "--:|" * len(_COLOURS))
-    for source, name in _SOURCES.items():
-        if any(row := [counts[source, verdict] for verdict in _COLOURS]):
-            lines.append(f"| {name} | " + " | ".join(map(str, row)) + " |")
+    by_source = {
+        name: [
+            c
+            for c in claims
+            if ("headline" if c["headline"] else c["source"]) == source
+        ]
+        for source, name in _SOURCES.items()
+    }
     notes = []
-    if late := sum(claim.get("after_the_fact", False) for claim in claims):
+    if late := sum(claim["after_the_fact"] for claim in claims):
         notes.append(f"Claims made after a test result was seen: {late}.")
     settings = [row for record in its_records for row in record["settings"]]
     if searched := [row["on_edge"] for row in settings if row.get("search_seeds")]:
         edges = f"{sum(searched)} of {len(searched)}"
         notes.append(f"Chosen settings on the edge of their grid: {edges}.")
-    return "\n".join([*lines, "", " ".join(notes)])
+    return f"{_verdict_table('Claims', by_source)}\n\n{' '.join(notes)}"
+
+
+def _verdict_table(heading: str, groups: dict[str, list[Row]]) -> str:
+    """For each named group of claims that has any, the count of each verdict."""
+    lines = [f"| {heading} | " + " | ".join(map(str.title, _COLOURS)) + " |"]
+    lines.append("|---|" + "--:|" * len(_COLOURS))
+    for name, claims in groups.items():
+        if counts := Counter(claim["verdict"] for claim in claims):
+            row = " | ".join(str(counts[verdict]) for verdict in _COLOURS)
+            lines.append(f"| {name} | {row} |")
+    return "\n".join(lines)

@@ -16,9 +16,8 @@ from sphinx.config import Config
 from sphinx.pycode import ModuleAnalyzer
 
 from benchmarks import page as speed
-from booktools import ROOT, colab, notebooks, report, run_times
+from booktools import ROOT, colab, notebooks, ordering, report, run_times
 from robustlib.lab import scoreboard
-from robustlib.lab.blocks import overview
 from robustlib.proofs import facts, ledger
 from robustlib.proofs._rules import Fact
 
@@ -88,10 +87,11 @@ _GENERATED: dict[str, Callable[[Sphinx], str]] = {
     "speed on a GPU": lambda app: speed.gpu(),
     "speed figure": lambda app: _saved(app, "speed", speed.figure()),
     "blocks figure": lambda app: _saved(
-        app, "blocks", overview.figure(overview.rows(report.records()))
+        app, "blocks", ordering.figure(ordering.blocks())
     ),
-    "blocks controls": lambda app: overview.controls(overview.rows(report.records())),
-    "blocks forecasts": lambda app: overview.forecasts(overview.rows(report.records())),
+    "blocks spread": lambda app: ordering.spread(ordering.blocks()),
+    "blocks rivals": lambda app: ordering.rivals(ordering.blocks()),
+    "blocks forecasts": lambda app: ordering.forecasts(ordering.blocks()),
 }
 # Markers that name a benchmark, or the folder of a part.
 _BY_NAME: dict[str, Callable[[Sphinx, str], str]] = {

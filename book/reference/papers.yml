@@ -1,6 +1,4 @@
-# What the replication report says of each paper. `earlier` names the claims that stand
-# for the paper's headlines in records of format 1, which do not say so themselves: the
-# record, the claim's place in it, and the effect that the paper reports, if known.
+# What the replication report says of each paper.
 matching:
   part: I
   title: The Matching Principle
@@ -12,25 +10,6 @@ matching:
     well. These runs mostly test our variant, a penalty on the outputs, by the task's
     score. The paper penalises features and orders its arms by drift, so they say little
     about its main claim.
-  earlier:
-    points:
-      - [t1-classical, 2, -15]
-      - [t2a, 0, 4.3]
-      - [t2b, 0, 11.7]
-      - [t3a, 5, 22.4]
-      - [t4a, 0, 3.4]
-      - [t4b, 5, 11.1]
-      - [t6a, 0, -8.7]
-      - [t6b, 0, 13.1]
-      - [t7a-reward, 0, -25]
-      - [lemma-c, 0]
-      - [lemma-c, 3]
-      - [t1-office, 11, 4.4]
-      - [t7b, 6, 17.5]
-      - [t7b, 8, -23.7]
-    drift:
-      - [lemma-c, 2]
-      - [t7a-dpo, 0, -0.57]
 
 transport:
   part: II
@@ -72,8 +51,3 @@ geodesics:
     near, and neither Phase 1 nor re-anchoring mattered. Our demand that the end be
     typical of its class usually convinces both, with or without the robust metric. Our
     generators are far weaker than the paper's.
-
-# Claims in records of format 1 that were made, or moved, after a test result was seen.
-after the fact:
-  matched-metric: [8, 9, 10, 11, 12, 13]
-  capstone: [0, 1, 2, 3, 4, 5, 6]

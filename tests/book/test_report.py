@@ -26,11 +26,16 @@ def test_each_headline_is_drawn_and_listed_with_its_chapter(folder):
 
 
 @pytest.mark.parametrize("folder", PARTS)
-def test_the_tally_counts_each_claim_once_and_old_runs_are_called_so(folder):
+def test_the_tally_counts_each_claim_once(folder):
     records = stored(folder)
     rows = [line for line in report.tally(records).splitlines()[2:] if "|" in line]
     counted = sum(int(cell) for row in rows for cell in row.split("|")[2:-1])
     assert counted == sum(len(record["claims"]) for record in records)
-    old = any(record["format"] == 1 for record in records)
-    assert ("are older runs" in report.summary(folder, "x.png")) == old
-    assert old or 5 <= len(report.headlines(folder)) <= 12
+
+
+@pytest.mark.parametrize("folder", PARTS)
+def test_a_paper_has_few_headlines_and_none_is_lost_in_pooling(folder):
+    alone, pooled = report.headlines(folder), report.pooled(folder)
+    assert 5 <= len(alone) + len(pooled) <= 12
+    marked = [c for record in stored(folder) for c in record["claims"] if c["headline"]]
+    assert len(alone) + sum(map(len, pooled.values())) == len(marked)
