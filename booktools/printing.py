@@ -12,6 +12,11 @@ from sphinx_proof.nodes import proof_node
 from booktools import notebooks
 from booktools.paper_tables import from_html, lay_out
 
+# Pages that are for searching, not for reading; the preface says that they are left out.
+_SITE_ONLY = "book/reference/scoreboard", "book/reference/api/lab"
+# On paper a proof's cell shows what it proved. Its code retraces the written proof.
+_WITHOUT_CODE = {"tag_hide-input", "tag_proof"}
+
 
 class ForPaper(SphinxPostTransform):
     default_priority = 400
@@ -19,6 +24,7 @@ class ForPaper(SphinxPostTransform):
 
     def run(self, **_: Any) -> None:
         self.config.numfig_secnum_depth = 2  # LaTeX's writer counts parts as a level
+        self._drop_site_only_pages()
         self._number_chapters()
         self._drop_folded_code()
         self._link_exercises()
@@ -31,6 +37,14 @@ class ForPaper(SphinxPostTransform):
 
     def _all(self, kind: type) -> list[Any]:
         return list(self.document.findall(kind))
+
+    def _drop_site_only_pages(self) -> None:
+        for page in self._all(addnodes.start_of_file):
+            if page["docname"] in _SITE_ONLY:
+                page.parent.remove(page)
+        for link in self._all(nodes.reference):
+            if link.get("refuri", "").lstrip("%").partition("#")[0] in _SITE_ONLY:
+                link.parent.replace(link, link.children)
 
     def _number_chapters(self) -> None:
         """Each gets the number that it has on the site, or none."""
@@ -46,7 +60,7 @@ class ForPaper(SphinxPostTransform):
 
     def _drop_folded_code(self) -> None:
         for part in self._all(nodes.container):
-            folded = "tag_hide-input" in part.parent.get("classes", ())
+            folded = _WITHOUT_CODE.intersection(part.parent.get("classes", ()))
             if folded and "cell_input" in part["classes"]:
                 part.parent.remove(part)
 

@@ -40,7 +40,7 @@ _STYLES = {
     "signal": (BLACK, "d"),
     "redrawn": (GREEN, ">"),
     "CORAL": (GREEN, "D"),
-    "PGD": (WINE, "<"),
+    "PGD": (RED, "<"),
     "metric learning": (BLACK, "X"),
     "IRM": (SKY, "d"),
     "alignment": (SKY, "*"),
