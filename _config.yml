@@ -79,6 +79,9 @@ sphinx:
           \borrow{✗}\borrow{ᵀ}\borrow{⁴}\borrow{₁}\borrow{₂}\borrow{ℓ}\borrow{ℜ}%
           \borrow{₀}\borrow{₊}\borrow{ᵢ}\borrow{ⱼ}\borrow{ₖ}\borrow{ₗ}\borrow{ₙ}%
           \borrow{ᵏ}\borrow{ⁿ}}
+        % Chapters are short, so each opens with one line and not a third of a page.
+        \titleformat{\chapter}[hang]{\raggedright\huge\bfseries}{\thechapter}{0.7em}{}
+        \titlespacing*{\chapter}{0pt}{-24pt}{12pt}
         % The captions of the contents carry their own numbers.
         \let\numberedpart\part
         \renewcommand{\part}[1]{\clearpage\phantomsection

@@ -33,7 +33,7 @@ _MODELS = [  # with their megabytes
     (r"pretrained\.resnet", "ResNet-50", 100),
     (r"\.text_encoder", "MiniLM", 90),
     (r"\.whisper_states", "Whisper", 150),
-    (r"\.chat_(states|features)", "SmolLM2", 270),
+    (r"\.(chat_states|chat_features|answer_states)", "SmolLM2", 270),
     (r"\.qm9", "the package that holds QM9", 100),
 ]
 

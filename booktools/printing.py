@@ -13,7 +13,7 @@ from booktools import notebooks
 from booktools.paper_tables import from_html, lay_out
 
 # Pages that are for searching, not for reading; the preface says that they are left out.
-_SITE_ONLY = "book/reference/scoreboard", "book/reference/api/lab"
+_SITE_ONLY = "book/reference/scoreboard", "book/reference/ledger", "book/reference/api/"
 # On paper a proof's cell shows what it proved. Its code retraces the written proof.
 _WITHOUT_CODE = {"tag_hide-input", "tag_proof"}
 
@@ -40,10 +40,10 @@ class ForPaper(SphinxPostTransform):
 
     def _drop_site_only_pages(self) -> None:
         for page in self._all(addnodes.start_of_file):
-            if page["docname"] in _SITE_ONLY:
+            if page["docname"].startswith(_SITE_ONLY):
                 page.parent.remove(page)
         for link in self._all(nodes.reference):
-            if link.get("refuri", "").lstrip("%").partition("#")[0] in _SITE_ONLY:
+            if link.get("refuri", "").lstrip("%").startswith(_SITE_ONLY):
                 link.parent.replace(link, link.children)
 
     def _number_chapters(self) -> None:
