@@ -12,7 +12,7 @@ from sphinx_proof.nodes import proof_node
 from booktools import notebooks
 from booktools.paper_tables import from_html, lay_out
 
-# Pages that are for searching, not for reading; the preface says that they are left out.
+# Pages for searching, not for reading. The preface says that they are left out.
 _SITE_ONLY = "book/reference/scoreboard", "book/reference/ledger", "book/reference/api/"
 # On paper a proof's cell shows what it proved. Its code retraces the written proof.
 _WITHOUT_CODE = {"tag_hide-input", "tag_proof"}
