@@ -22,6 +22,7 @@ _SOURCES = {
     "paper": "Its other claims",
     "extension": "Its claims, in new settings",
     "ours": "The book's own",
+    None: "Of no stated source",  # records of format 1
 }
 # The standard claims of Part I's blocks, and how their texts begin.
 _POOLED = {
@@ -55,7 +56,7 @@ def headlines(folder: str) -> list[Row]:
         claim | {"chapter": chapter, "record": record, "unit": claim["metric"]}
         for chapter, record in records(folder)
         for claim in record["claims"]
-        if claim["headline"] and not _pooled_as(claim, record)
+        if claim.get("headline") and not _pooled_as(claim, record)
     ]
     units = list(dict.fromkeys(row["unit"] for row in rows))
     return sorted(rows, key=lambda row: units.index(row["unit"]))
@@ -66,7 +67,7 @@ def pooled(folder: str) -> dict[str, list[Row]]:
     found: dict[str, list[Row]] = {}
     for _, record in records(folder):
         for claim in record["claims"]:
-            if claim["headline"] and (name := _pooled_as(claim, record)):
+            if claim.get("headline") and (name := _pooled_as(claim, record)):
                 found.setdefault(name, []).append(claim)
     return dict(sorted(found.items()))
 
@@ -163,21 +164,21 @@ def tally(its_records: Sequence[Row]) -> str:
     """A table of verdicts by the claims' source, and a sentence on the searches."""
     claims = [claim for record in its_records for claim in record["claims"]]
     by_source = {
-        name: [
-            c
-            for c in claims
-            if ("headline" if c["headline"] else c["source"]) == source
-        ]
+        name: [claim for claim in claims if _source(claim) == source]
         for source, name in _SOURCES.items()
     }
     notes = []
-    if late := sum(claim["after_the_fact"] for claim in claims):
+    if late := sum(claim.get("after_the_fact", False) for claim in claims):
         notes.append(f"Claims made after a test result was seen: {late}.")
     settings = [row for record in its_records for row in record["settings"]]
     if searched := [row["on_edge"] for row in settings if row.get("search_seeds")]:
         edges = f"{sum(searched)} of {len(searched)}"
         notes.append(f"Chosen settings on the edge of their grid: {edges}.")
     return f"{_verdict_table('Claims', by_source)}\n\n{' '.join(notes)}"
+
+
+def _source(claim: Row) -> str | None:
+    return "headline" if claim.get("headline") else claim.get("source")
 
 
 def _verdict_table(heading: str, groups: dict[str, list[Row]]) -> str:

@@ -5,11 +5,12 @@ matching:
   citation: rajput2026
   link: https://arxiv.org/abs/2605.22800
   held: >-
-    In most blocks a penalty matched to the nuisance beats plain training, and one on the
-    signal hurts. Training on a second view drawn from the same estimate usually does as
-    well. These runs mostly test our variant, a penalty on the outputs, by the task's
-    score. The paper penalises features and orders its arms by drift, so they say little
-    about its main claim.
+    In most blocks the published recipe beats plain training, and leaves less drift than
+    its isotropic control. But that control can seldom be told from wrong directions, so
+    the full ordering holds in few blocks, and less drift did not always mean less error.
+    A plainer penalty on the outputs usually does better, and imitating or undoing the
+    shift better still. The penalty comes into its own when the shift grows far beyond
+    what was measured.
 
 transport:
   part: II

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from booktools import notebooks, report
+from booktools import ROOT, notebooks, report
+from robustlib.lab import scoreboard
 
 PARTS = ["matching", "transport", "proportions", "geodesics"]
 
@@ -39,3 +40,11 @@ def test_a_paper_has_few_headlines_and_none_is_lost_in_pooling(folder):
     assert 5 <= len(alone) + len(pooled) <= 12
     marked = [c for record in stored(folder) for c in record["claims"] if c["headline"]]
     assert len(alone) + sum(map(len, pooled.values())) == len(marked)
+
+
+def test_a_record_of_format_1_is_counted_apart():
+    record = scoreboard.read_record(ROOT / "tests/released/record-4db576a.json")
+    (row,) = [line for line in report.tally([record]).splitlines()[2:] if "|" in line]
+    name, *counts = row.split("|")[1:-1]
+    assert name.strip() == "Of no stated source"
+    assert sum(map(int, counts)) == len(record["claims"])
