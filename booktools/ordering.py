@@ -48,6 +48,8 @@ class Block:
 
     def losses(self, arm: str, metric: str | None) -> NDArray[Any]:
         """For each seed, a number of which less is better."""
+        if self._declined(arm):  # it is plain training, which may have more seeds
+            arm = "plain"
         wanted = arm, metric or self.about["metric"]
         runs = self.record["runs"]
         values = np.array(
@@ -74,6 +76,10 @@ class Block:
         estimate, isotropic, wrong = arms
         leads = all(self.beats(estimate, arm, metric) for arm in (isotropic, wrong))
         return leads, leads and self.beats(isotropic, wrong, metric)
+
+    def _declined(self, arm: str) -> bool:
+        chosen = {row["arm"]: row["chosen"] for row in self.record["settings"]}
+        return chosen[arm].get("strength") == 0
 
     def _paired(self, arm: str, versus: str, metric: str | None) -> list[NDArray[Any]]:
         both = self.losses(arm, metric), self.losses(versus, metric)

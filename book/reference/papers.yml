@@ -9,8 +9,8 @@ matching:
     its isotropic control. But that control can seldom be told from wrong directions, so
     the full ordering holds in few blocks, and less drift did not always mean less error.
     A plainer penalty on the outputs usually does better, and imitating or undoing the
-    shift better still. The penalty comes into its own when the shift grows far beyond
-    what was measured.
+    shift better still. In one of two tasks the penalty came into its own when the shift
+    grew far beyond what had been measured.
 
 transport:
   part: II

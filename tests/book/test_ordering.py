@@ -8,7 +8,7 @@ from booktools import ordering
 from robustlib.lab.blocks._recipe import OURS, PUBLISHED
 
 
-def block(better, metric, **by_arm):
+def block(better, metric, off=(), **by_arm):
     arms = dict(zip(["plain", *OURS], by_arm.values(), strict=True))
     runs = [
         {"arm": arm, "metric": metric, "value": value}
@@ -16,8 +16,11 @@ def block(better, metric, **by_arm):
         for value in values
     ]
     about = {"metric": metric, "better": better}
-    record = {"replication": about, "runs": runs, "claims": [{"level": 0.95}]}
-    return ordering.Block("page", record)
+    settings = [
+        {"arm": arm, "chosen": {"strength": 0 if arm in off else 1}} for arm in arms
+    ]
+    record = {"replication": about, "runs": runs, "settings": settings}
+    return ordering.Block("page", record | {"claims": [{"level": 0.95}]})
 
 
 def test_an_accuracy_counts_by_what_it_lacks_of_100_on_shared_seeds():
@@ -32,6 +35,15 @@ def test_a_logarithm_gives_a_geometric_ratio_and_noise_is_no_order():
     row = block("lower", "log error", **scores, wrong=[0, 0, 0])
     assert row.over_plain("matched", None) == pytest.approx(math.exp(-2.5))
     assert row.steps(OURS, None) == (True, False)
+
+
+def test_a_control_that_was_switched_off_has_all_the_seeds_of_plain_training():
+    scores = {"plain": [5] * 8, "ours": [5, 3] * 4, "iso": [5, 5], "wrong": [5, 5]}
+    assert block("lower", "error", **scores).steps(OURS, None) == (False, False)
+    assert block("lower", "error", OURS[1:], **scores).steps(OURS, None) == (
+        True,
+        False,
+    )
 
 
 def test_the_figure_and_the_registered_claims_agree():
