@@ -75,7 +75,8 @@ class Results:
     def summary(self, digits: Mapping[str, int], case: str = "") -> pd.DataFrame:
         """One case's :meth:`table` of several metrics, with a row for each arm."""
         columns = {m: self.table(m, digits=n).loc[case] for m, n in digits.items()}
-        return pd.DataFrame(columns).rename_axis(None).loc[self.arms(case)].fillna("")
+        table = pd.DataFrame(columns).rename_axis(None)
+        return table.reindex(self.arms(case)).fillna("")  # an arm may lack them all
 
     def trace(self, name: str, arm: str, case: str = "") -> NDArray[Any]:
         """One arm's arrays of this name, stacked along a last axis of seeds."""

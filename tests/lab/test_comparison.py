@@ -98,3 +98,12 @@ def test_bad_input(logged):
         lab.compare(logged[0], {"a": {"guess": 1}})
     with pytest.raises(TypeError, match="state_dict"):
         lab.cached(lambda: {"model": torch.nn.ReLU()})
+
+
+def test_a_summary_leaves_blank_an_arm_that_has_none_of_its_metrics():
+    def run(arm, seed, split):
+        return {"error": seed} | ({"width": 3} if arm == "network" else {})
+
+    results = lab.compare(run, {"constant": {}, "network": {}}, seeds=2)
+    table = results.summary({"width": 0})
+    assert table["width"].to_dict() == {"constant": "", "network": "3 ± 0"}
