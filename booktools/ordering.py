@@ -123,7 +123,8 @@ def _draw(
     axes.axvline(1, color="black", linewidth=0.8)
     for place, row in enumerate(rows):
         for k, arm in enumerate(arms if row.directed else arms[:1]):
-            look = plots.style(OURS[k], marker=True) | {"ls": "", "markersize": 5}
+            look = plots.style(OURS[k], marker=True)
+            look |= {"ls": "", "markersize": 5}
             axes.plot(row.over_plain(arm, metric), place + 0.15 * (k - 1), **look)
         leads, ordered = row.steps(arms, metric) if row.directed else (False, False)
         if leads:

@@ -18,12 +18,14 @@ transport:
   citation: dakhmouche2026
   link: https://openreview.net/forum?id=mf35JXqWHS
   held: >-
-    The paper's loss beats the squared error under Cauchy noise, and beats CVaR and
-    chi-square DRO. But the credit is mostly that of a divisor in its script, which does as
-    well with no matching. The matching itself helped against additive noise chiefly in a
-    model that overfitted badly, and the absolute error beat it everywhere. We found no
-    tenfold saving, and no robustness to noisy test inputs. Where labels are shuffled,
-    matching wins outright, and our annealed form makes that dependable.
+    Under Cauchy noise the paper's loss beats the squared error, and with it CVaR and
+    chi-square DRO, whose searches switched them off. Under Gaussian noise it wins on two
+    tasks and loses on the fluid. The credit is mostly that of a divisor in its script,
+    which does as well with no matching. The matching itself helped against additive noise
+    chiefly in a model that overfitted badly, and the absolute error beat it everywhere.
+    We found no tenfold saving, and no sign of robustness to noisy test inputs, though
+    that claim stays open. Where labels are shuffled within known groups, matching wins
+    unless it starts badly, and our annealed form makes that dependable.
 
 proportions:
   part: III
@@ -36,8 +38,9 @@ proportions:
     plain proportion matching, even in a network trained from pixels, and on frozen
     features of ten classes LLP-PVC beats it. In our short runs most of the rise with
     the order is the effect of a longer step, and we found no rescue of rare classes.
-    The counts do hold more than their mean: our saddlepoint likelihood, which uses
-    every order, beat the moments in each comparison on pictures.
+    The counts do hold more than their mean. In households of two, order two finds what
+    the mean cannot. And our saddlepoint likelihood, which uses every order, beat the
+    moments on average in every experiment on pictures.
 
 geodesics:
   part: IV

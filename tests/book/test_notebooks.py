@@ -49,7 +49,7 @@ def test_records_and_experiments_correspond():
             for output in cell.outputs
         )
         code = "".join(cell.source for cell in notebooks.code_cells(notebook))
-        stated = code.count("lab.Experiment(") + code.count("blocks.Block(")
+        stated = code.count("lab.Experiment(") + code.count("blocks.Replication(")
         assert len(notebook.metadata.robustlib.records) == stated, path.stem
         for name in notebook.metadata.robustlib.records:
             record = scoreboard.read_record(notebooks.RESULTS / f"{name}.json")
