@@ -13,7 +13,9 @@ from booktools import notebooks
 from booktools.paper_tables import from_html, lay_out
 
 # Pages for searching, not for reading. The preface says that they are left out.
-_SITE_ONLY = "book/reference/scoreboard", "book/reference/ledger", "book/reference/api/"
+_SITE_ONLY = tuple(
+    f"book/reference/{page}" for page in ("scoreboard", "ledger", "run-times", "api/")
+)
 # On paper a proof's cell shows what it proved. Its code retraces the written proof.
 _WITHOUT_CODE = {"tag_hide-input", "tag_proof"}
 

@@ -123,18 +123,25 @@ def _shade_region(axes: Axes, line: int, row: Row, left: float, right: float) ->
     axes.fill_between(ends, line - 0.15, line + 0.15, color="#d5ebe3", zorder=0)
 
 
+def held(folder: str) -> str:
+    """The paper's name and link, and what held of it."""
+    paper = papers()[folder]
+    name = f"*[{paper['title']}]({paper['link']})* {{cite:p}}`{paper['citation']}`."
+    return f"{name} {paper['held']}"
+
+
 def summary(folder: str, figure: str) -> str:
     """What held, the forest plot at the address ``figure``, and the count of claims."""
-    paper, its_records = papers()[folder], [record for _, record in records(folder)]
+    its_records = [record for _, record in records(folder)]
     caption = (
         "The paper's headline claims, each as our estimate with its interval. The "
         "black tick is zero, and a star is the reported effect, where we know it. The "
         "shaded band is the region that was claimed."
     )
-    parts = [f"*[{paper['title']}]({paper['link']})* {{cite:p}}`{paper['citation']}`."]
-    parts[0] += f" {paper['held']}"
+    parts = [held(folder)]
     if repeated := pooled(folder):
         parts.append(_verdict_table("Claimed of block after block", repeated))
+        parts.append("A block counts only where the paper claims that of it.")
     alt = "A forest plot of the paper's headline claims"
     parts.append(
         f":::{{figure}} {figure}\n:alt: {alt}\n:width: 560px\n\n{caption}\n:::"

@@ -54,6 +54,8 @@ def _facts(app: Sphinx) -> str:
 
 
 def _summary(app: Sphinx, folder: str) -> str:
+    if app.builder.format == "latex" and app.env.docname != "book/report":
+        return report.held(folder)  # on paper the plot stands once, in the report
     forest = report.forest(report.headlines(folder))
     return report.summary(folder, _saved(app, f"forest-{folder}", forest))
 
