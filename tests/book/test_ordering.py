@@ -40,10 +40,8 @@ def test_a_logarithm_gives_a_geometric_ratio_and_noise_is_no_order():
 def test_a_control_that_was_switched_off_has_all_the_seeds_of_plain_training():
     scores = {"plain": [5] * 8, "ours": [5, 3] * 4, "iso": [5, 5], "wrong": [5, 5]}
     assert block("lower", "error", **scores).steps(OURS, None) == (False, False)
-    assert block("lower", "error", OURS[1:], **scores).steps(OURS, None) == (
-        True,
-        False,
-    )
+    declined = block("lower", "error", off=OURS[1:], **scores)
+    assert declined.steps(OURS, None) == (True, False)
 
 
 def test_the_figure_and_the_registered_claims_agree():
